@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -13,6 +14,7 @@
 #include <minizip/unzip.h>
 
 #include "sheave/formats/file.hpp"
+#include "sheave/formats/pt2/zip_record.hpp"
 
 namespace sheave::pt2 {
 
@@ -48,8 +50,8 @@ struct zip_cursor {
       const std::size_t base = from == ZLIB_FILEFUNC_SEEK_SET   ? 0
                                : from == ZLIB_FILEFUNC_SEEK_CUR ? self.position
                                                                 : self.bytes.size();
-      if (offset > self.bytes.size() - base) return -1;
-      self.position = base + offset;
+      // As in a file, it is the read that fails past the end.
+      self.position = base + std::min<ZPOS64_T>(offset, self.bytes.size() - base);
       return 0;
     };
     table.zclose_file = table.zerror_file = [](voidpf, voidpf) { return 0; };
@@ -93,25 +95,25 @@ inline zip_entry entry_of(const shared_bytes& stored, bool mapped, const unz_fil
 
 /// The entries by name. `mapped` says that the bytes come from `map_file`.
 inline std::map<std::string, zip_entry> read_zip(const shared_bytes& file, bool mapped) {
-  constexpr const char* broken = "the zip archive is cut short or damaged; copy or export the file again";
   detail::zip_cursor cursor{file.bytes};
   zlib_filefunc64_def functions = cursor.functions();
   const std::unique_ptr<void, int (*)(unzFile)> zip(unzOpen2_64("", &functions), unzClose);
-  require(zip != nullptr, broken);
+  require(zip != nullptr, detail::broken_zip);
 
   std::map<std::string, zip_entry> entries;
   std::vector<char> spelled(1 << 16);
   for (int found = unzGoToFirstFile(zip.get()); found != UNZ_END_OF_LIST_OF_FILE; found = unzGoToNextFile(zip.get())) {
     unz_file_info64 info{};
-    require(found == UNZ_OK &&
-                unzGetCurrentFileInfo64(zip.get(), &info, spelled.data(), spelled.size(), nullptr, 0, nullptr, 0) ==
-                    UNZ_OK &&
-                unzOpenCurrentFile2(zip.get(), nullptr, nullptr, /*raw=*/1) == UNZ_OK,
-            broken);
-    const std::uint64_t start = unzGetCurrentFileZStreamPos64(zip.get());
-    unzCloseCurrentFile(zip.get());
-    require(start <= file.bytes.size() && info.compressed_size <= file.bytes.size() - start, broken);
-    const std::string name(spelled.data(), info.size_filename);
+    require(found == UNZ_OK && unzGetCurrentFileInfo64(zip.get(), &info, spelled.data(), spelled.size(), nullptr, 0,
+                                                       nullptr, 0) == UNZ_OK,
+            detail::broken_zip);
+    const auto [start, stored, whole] = detail::extent_of(file.bytes, unzGetOffset64(zip.get()));
+    info.compressed_size = stored;
+    info.uncompressed_size = whole;
+    std::string name(spelled.data(), info.size_filename);
+    // Windows PowerShell writes backslashes, and macOS adds a twin to each file for its attributes.
+    std::replace(name.begin(), name.end(), '\\', '/');
+    if (name.compare(name.rfind('/') + 1, 2, "._") == 0) continue;
     entries[name] = detail::entry_of(file.slice(start, info.compressed_size), mapped, info, name);
   }
   return entries;
