@@ -16,6 +16,7 @@
 
 #include "sheave/backends/vulkan/backend.hpp"
 #include "sheave/formats/file.hpp"
+#include "sheave/formats/json_text.hpp"
 #include "sheave/runner.hpp"
 
 #include "cli/output.hpp"
@@ -83,10 +84,10 @@ std::vector<host_tensor> noise_for(const runner& model) {
 std::string describe(const gpu::step& s, double microseconds) {
   constexpr std::array shaders{"map", "product", "window", "resample", "rows", "scan", "attention"};
   const gpu::product_size size = gpu::size_of_product(s);
-  return cli::json_object({{"name", cli::json_text(s.name)},
-                           {"shader", cli::json_text(shaders.at(gpu::index_of(s.kind)))},
-                           {"size", concat(std::vector{size.batches, size.rows, size.packs, size.depth})},
-                           {"us", concat(microseconds)}});
+  return json_object({{"name", json_text(s.name)},
+                      {"shader", json_text(shaders.at(gpu::index_of(s.kind)))},
+                      {"size", concat(std::vector{size.batches, size.rows, size.packs, size.depth})},
+                      {"us", concat(microseconds)}});
 }
 
 void measure(const std::string& path, gpu::backend& vulkan, const std::vector<std::string>& choices, std::size_t runs) {
@@ -117,17 +118,17 @@ void measure(const std::string& path, gpu::backend& vulkan, const std::vector<st
     }
     std::sort(times.begin(), times.end());
     std::size_t position = 0;
-    cli::print_line(cli::json_object({{"program", cli::json_text(path)},
-                                      {"device", cli::json_text(device->hardware.properties.deviceName)},
-                                      {"choice", cli::json_text(choice)},
-                                      {"median_ms", concat(times[runs / 2])},
-                                      {"dispatches", concat((device->dispatches - dispatches) / runs)},
-                                      {"barriers", concat((device->barriers - barriers) / runs)},
-                                      {"device_bytes", concat(device->hardware.allocated_bytes.load())},
-                                      {"intermediate_bytes", concat(watching.program.memory_bytes)},
-                                      {"steps", cli::json_list(watching.program.steps, [&](const gpu::step& s) {
-                                         return describe(s, steps.microseconds[position++]);
-                                       })}}));
+    cli::print_line(json_object({{"program", json_text(path)},
+                                 {"device", json_text(device->hardware.properties.deviceName)},
+                                 {"choice", json_text(choice)},
+                                 {"median_ms", concat(times[runs / 2])},
+                                 {"dispatches", concat((device->dispatches - dispatches) / runs)},
+                                 {"barriers", concat((device->barriers - barriers) / runs)},
+                                 {"device_bytes", concat(device->hardware.allocated_bytes.load())},
+                                 {"intermediate_bytes", concat(watching.program.memory_bytes)},
+                                 {"steps", json_list(watching.program.steps, [&](const gpu::step& s) {
+                                    return describe(s, steps.microseconds[position++]);
+                                  })}}));
   }
 }
 

@@ -4,10 +4,13 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# Ubuntu has Chromium only as a snap. Without a browser, the tests of the report are skipped.
+browser=()
+grep -qsx ID=debian /etc/os-release && browser=(chromium fonts-dejavu-core)
 .ci/install doctest-dev python3 python3-venv git file dpkg-dev clang-19 \
   glslc spirv-tools libvulkan1 mesa-vulkan-drivers vulkan-validationlayers \
   gcc-arm-none-eabi libstdc++-arm-none-eabi-newlib libnewlib-arm-none-eabi qemu-system-arm \
-  g++-aarch64-linux-gnu qemu-user
+  g++-aarch64-linux-gnu qemu-user zip "${browser[@]}"
 
 cmake -S . -B build -G Ninja -DBUILD_TESTING=ON --log-level=WARNING "$@"
 cmake --build build --parallel "$(nproc)" &

@@ -5,6 +5,8 @@
 
 #include <sys/resource.h>
 
+#include "sheave/formats/json_text.hpp"
+
 #include "loaded_model.hpp"
 #include "output.hpp"
 

@@ -27,6 +27,9 @@ const sheave::op_info* find_op(std::string_view name);
 /// `registered` are the run-time names of the backends that the user's app adds to it.
 sheave::runtime_target executorch_target(std::vector<std::string> registered);
 
+/// Those that were asked for, or else the runtime's own.
+std::vector<std::string> backends_of(const lowering_options& options);
+
 std::vector<sheave::graph> import_models(const std::string& path, const lowering_options& options);
 sheave::program compile(std::vector<sheave::graph> methods, const lowering_options& options);
 sheave::shared_bytes lower_in_memory(sheave::graph method, const lowering_options& options);

@@ -6,6 +6,7 @@
 
 #include "compiler.hpp"
 #include "output.hpp"
+#include "progress.hpp"
 
 namespace cli {
 
@@ -18,6 +19,7 @@ void emit(emit_options options) {
   // Their own kernels need less code and memory than their decompositions.
   for (const char* op : {"max_pool1d", "max_pool2d", "max_pool3d", "hardsigmoid", "hardswish", "silu"})
     options.lowering.preserve.push_back(concat("aten.", op, ".default"));
+  const progress shown("writing the header", options.lowering);
   std::vector<graph> models = import_models(options.model, options.lowering);
   require(models.size() == 1, options.model, " holds ", models.size(), " models, and a header holds one");
   header::save(compile(std::move(models), options.lowering), options.output, options.name);

@@ -3,6 +3,7 @@
 
 #include "sheave/backends/xnnpack/summary.hpp"
 #include "sheave/formats/file.hpp"
+#include "sheave/formats/json_text.hpp"
 #include "sheave/formats/pte/summary.hpp"
 #include "sheave/ir/printer.hpp"
 
@@ -37,12 +38,12 @@ pte::name_counts portable_ops(const pte::method_summary& method) {
 }
 
 std::string json_counts(const pte::name_counts& counts) {
-  std::vector<std::pair<std::string_view, std::string>> members;
+  json_members members;
   for (const auto& [name, count] : counts) members.emplace_back(name, concat(count));
   return json_object(members);
 }
 
-std::vector<std::pair<std::string_view, std::string>> json_members(const pte::method_summary& method) {
+json_members members_of(const pte::method_summary& method) {
   const auto delegate = [](const pte::delegate_summary& each) {
     return json_object({{"backend", json_text(each.backend)},
                         {"tag", json_text(each.tag)},
@@ -75,7 +76,7 @@ void print_method(const pte::method_summary& method) {
   print_counts(left);
 }
 
-std::vector<std::string_view> backends_of(const op_info& op, const std::vector<any_partitioner>& partitioners) {
+std::vector<std::string_view> takers_of(const op_info& op, const std::vector<any_partitioner>& partitioners) {
   std::vector<std::string_view> names;
   for (const any_partitioner& each : partitioners) {
     if (std::count(each.preserved.begin(), each.preserved.end(), op.id) > 0) names.push_back(each.name);
@@ -85,7 +86,7 @@ std::vector<std::string_view> backends_of(const op_info& op, const std::vector<a
 
 std::string json_arguments(const op_info& op) {
   const operation defaults(op);
-  std::vector<std::pair<std::string_view, std::string>> members;
+  json_members members;
   for (const std::string_view name : defaults.field_names())
     members.emplace_back(name, json_text(concat(defaults.get(name))));
   return json_object(members);
@@ -116,10 +117,10 @@ void inspect(const std::string& path, bool json) {
   }
   const auto forward = std::find_if(methods.begin(), methods.end(),
                                     [](const pte::method_summary& each) { return each.name == "forward"; });
-  auto members = json_members(forward != methods.end() ? *forward : methods.front());
+  auto members = members_of(forward != methods.end() ? *forward : methods.front());
   members.emplace_back("file_bytes", concat(file.bytes.size()));
   members.emplace_back(
-      "methods", json_list(methods, [](const pte::method_summary& each) { return json_object(json_members(each)); }));
+      "methods", json_list(methods, [](const pte::method_summary& each) { return json_object(members_of(each)); }));
   print_line(json_object(members));
 }
 
@@ -134,7 +135,7 @@ void list_ops(bool json) {
                           {"traits", json_list(names_of(op->traits), json_text)},
                           {"kernel", json_text(kernel_name(*op))},
                           {"decomposes", op->decompose != nullptr ? "true" : "false"},
-                          {"backends", json_list(backends_of(*op, partitioners), json_text)}});
+                          {"backends", json_list(takers_of(*op, partitioners), json_text)}});
     }));
     return;
   }
@@ -143,7 +144,7 @@ void list_ops(bool json) {
     const auto yes_if = [](bool holds) { return holds ? "yes" : ""; };
     print_line("| `", op->name, "` | ", yes_if(op->has(trait::core)), " | ", yes_if(op->decompose != nullptr), " | ",
                op->has(trait::reshape) ? "none needed" : yes_if(!op->kernel.empty()), " | ",
-               join(backends_of(*op, partitioners)), " |");
+               join(takers_of(*op, partitioners)), " |");
   }
 }
 

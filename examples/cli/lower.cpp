@@ -77,12 +77,15 @@ using compiler =
 
 }  // namespace
 
+std::vector<std::string> backends_of(const lowering_options& options) {
+  if (!options.backends.empty()) return options.backends;
+  return {is_for_executorch(options) ? "xnnpack" : "cpu"};
+}
+
 program compile(std::vector<graph> methods, const lowering_options& options) {
-  const std::vector<std::string> usual{is_for_executorch(options) ? "xnnpack" : "cpu"};
   compiler lowerer;
   lowerer.get<flags>().given = &options;
-  lowerer.get<chosen_partitioners>().list =
-      choose_backends(options.backends.empty() ? usual : options.backends, options);
+  lowerer.get<chosen_partitioners>().list = choose_backends(backends_of(options), options);
   return lowerer(std::move(methods));
 }
 
@@ -96,10 +99,13 @@ shared_bytes load_program(const std::string& path, const lowering_options& optio
   const shared_bytes file = map_file(path);
   const bool lowered = file.text().substr(std::min<std::size_t>(4, file.bytes.size()), 2) == "ET" ||
                        (path.ends_with(".pte") && !file.text().starts_with("PK"));
-  return lowered ? file : compile(import_models(path, options), options).bytes();
+  if (lowered) return file;
+  const progress shown("lowering", options);
+  return compile(import_models(path, options), options).bytes();
 }
 
 void lower(const lower_options& options) {
+  progress shown("reading the model", options.lowering);
   std::vector<graph> methods;
   for (const std::string& model : options.models) {
     const std::size_t split_at = ::access(model.c_str(), F_OK) == 0 ? std::string::npos : model.find('=');
@@ -114,22 +120,21 @@ void lower(const lower_options& options) {
   }
   require(options.report != options.output && !is_same_file(options.report, options.output),
           "the report and the program need a file each");
-  const auto finish_report = options.report.empty() ? nullptr : start_report(methods, options.models.front());
+  const auto finish_report = options.report.empty() ? nullptr : start_report(methods, join(options.models));
+  shown.set("lowering");
   const program lowered = compile(std::move(methods), options.lowering);
 
+  // Both drafts stay nameless while the long part is written, so that a kill leaves neither behind.
   std::optional<output_file> page;
-  if (finish_report) {
-    page.emplace(options.report).write_text(finish_report(lowered));
-    page->close();
-  }
+  if (finish_report) page.emplace(options.report).write_text(finish_report(lowered));
   output_file file(options.output);
-  {
-    progress_sink watched(file);
-    lowered.write(watched);
-  }
+  progress_sink watched(file, shown);
+  lowered.write(watched);
+  if (page) page->close();
   file.commit();
   if (page) page->commit();
-  if (!options.quiet && !is_same_file(options.output, "/dev/stdout")) print_summary(lowered);
+  shown.finish();
+  if (!options.quiet && !is_same_file(options.output, "/dev/stdout")) print_summary(lowered, options.output);
 }
 
 }  // namespace cli

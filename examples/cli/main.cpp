@@ -51,8 +51,9 @@ void add_lowering_flags(CLI::App& command, cli::lowering_options& options) {
   command.add_flag("--time-passes", options.time_passes, "Print how long each pass takes");
 }
 
-void add_run_flags(CLI::App& command, cli::run_options& options) {
-  command.add_option("program", options.program, "A .pte, or a .pt2 to lower in memory")->required();
+void add_run_flags(CLI::App& command, cli::run_options& options,
+                   const std::string& program = "A .pte, or a .pt2 to lower in memory") {
+  command.add_option("program", options.program, program)->required();
   command.add_option("inputs", options.inputs,
                      ".npy files; several calls' worth make several calls on one loaded model");
   command.add_option("--method", options.method, "The method to call (default: forward)");
@@ -106,7 +107,7 @@ int dispatch(int count, char** arguments) {
 
   CLI::App& verify = *app.add_subcommand(
       "verify", "Run a .pt2 on its backends and on the portable kernels, and name the node where they part");
-  add_run_flags(verify, running);
+  add_run_flags(verify, running, "The .pt2");
   verify.add_option("--tolerance", tolerance, "As a share of an output's largest value (default: 2e-4)")
       ->check(CLI::NonNegativeNumber);
   verify.callback([&] { cli::verify(running, tolerance); });
@@ -134,6 +135,10 @@ int dispatch(int count, char** arguments) {
 
   app.add_subcommand("devices", "List the Vulkan devices")->callback(cli::list_devices);
 
+  if (count < 2) {
+    cli::print_to(stderr, app.help());
+    return wrong_usage;
+  }
   try {
     app.parse(count, arguments);
   } catch (const CLI::ParseError& problem) {

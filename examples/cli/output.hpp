@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "sheave/ir/text.hpp"
 
@@ -41,30 +40,6 @@ inline std::string human_bytes(std::uint64_t bytes) {
 
 inline std::string counted(std::size_t count, std::string_view noun) {
   return sheave::concat(count, ' ', noun, count == 1 ? "" : "s");
-}
-
-inline std::string json_text(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    const bool plain = static_cast<unsigned char>(c) >= ' ' && c != '"' && c != '\\' && c != '\x7f';
-    quoted += plain ? std::string(1, c) : formatted("\\u%04x", c);
-  }
-  return quoted + '"';
-}
-
-/// `encode` gives the JSON of one item.
-template <class Range, class Encode>
-std::string json_list(const Range& items, const Encode& encode) {
-  std::vector<std::string> parts;
-  for (const auto& item : items) parts.push_back(encode(item));
-  return sheave::concat(parts);
-}
-
-/// The members' values are JSON already.
-inline std::string json_object(const std::vector<std::pair<std::string_view, std::string>>& members) {
-  std::vector<std::string> parts;
-  for (const auto& [key, content] : members) parts.push_back(json_text(key) + ": " + content);
-  return '{' + sheave::join(parts) + '}';
 }
 
 }  // namespace cli

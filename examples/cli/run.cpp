@@ -34,10 +34,13 @@ class output_directory {
 
   void add(const std::string& name, const runtime::tensor& content) {
     npy::write(content, files_.emplace_back(path_ / name));
-    files_.back().close();
+    // An open draft leaves nothing behind after a kill, but a process may hold only so many.
+    constexpr std::size_t most_open = 128;
+    if (files_.size() > most_open) files_.back().close();
   }
 
   void commit() {
+    for (output_file& file : files_) file.close();
     for (output_file& file : files_) file.commit();
     created_.clear();
   }
@@ -72,6 +75,14 @@ std::string preview(const runtime::tensor& output) {
 }
 
 }  // namespace
+
+std::optional<std::uint64_t> memory_to_run(const shared_bytes& program, std::string_view method) {
+  const std::vector<runtime::backend*> backends = all_runtimes();
+  std::uint64_t bytes = 0;
+  const runtime::status measured =
+      runtime::method::measure(program.bytes, {portable_kernels::table(), backends}, bytes, method);
+  return measured.ok() ? std::optional(bytes) : std::nullopt;
+}
 
 void run(const run_options& options, const std::string& directory) {
   loaded_model model(options);

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
+#include "sheave/formats/bytes.hpp"
 #include "sheave/runtime/delegate.hpp"
 #include "sheave/runtime/kernel.hpp"
 
@@ -31,5 +34,8 @@ sheave::runtime::backend& vulkan_backend(const vulkan_options& options);
 inline std::vector<sheave::runtime::backend*> all_runtimes(const vulkan_options& vulkan = {}) {
   return {&cpu_backend(), &vulkan_backend(vulkan)};
 }
+
+/// What a method needs on one thread, beside the program's bytes. Nothing if this runtime cannot load it.
+std::optional<std::uint64_t> memory_to_run(const sheave::shared_bytes& program, std::string_view method);
 
 }  // namespace cli

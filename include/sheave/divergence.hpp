@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "sheave/formats/host_tensor.hpp"
@@ -33,28 +36,58 @@ struct divergence {
   double relative_error = 0;
   /// The node is right when its result is kept, so the fault is in how it is fused with its readers.
   bool only_when_fused = false;
+  /// As in `difference`. It is about an output of the model if `only_when_fused`, and else about the node's result.
+  std::string example = {};
+};
+
+struct difference {
+  /// A share of the reference's largest magnitude. Infinite if the shapes, an integer, or the place of a NaN or an
+  /// infinity differ.
+  double relative_error = 0;
+  /// The element that differs most, in words.
+  std::string example = {};
 };
 
 namespace detail {
 
-/// Infinite if the shapes, an integer, or the place of a NaN or an infinity differ.
-inline double relative_error(const host_tensor& got, const host_tensor& wanted) {
+template <class T>
+std::string describe_element(const host_tensor& got, const host_tensor& wanted, std::size_t position) {
+  std::vector<index_t> indices = got.shape;
+  auto rest = static_cast<index_t>(position);
+  for (auto each = indices.rbegin(); each != indices.rend(); ++each) rest /= std::exchange(*each, rest % *each);
+  return concat("element ", indices, " is ", got.data.as<T>()[position], " instead of ", wanted.data.as<T>()[position]);
+}
+
+}  // namespace detail
+
+inline difference compare_tensors(const host_tensor& got, const host_tensor& wanted) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  if (got.shape != wanted.shape) return infinity;
-  if (!is_floating(wanted.element)) return got.data.text() == wanted.data.text() ? 0 : infinity;
-  const host_tensor a = host_tensor::converted(got, f64);
-  const host_tensor b = host_tensor::converted(wanted, f64);
-  double difference = 0;
+  if (got.shape != wanted.shape) return {infinity, concat("the shape is ", got.shape, " instead of ", wanted.shape)};
+  const dtype wide = is_floating(wanted.element) ? f64 : i64;
+  const host_tensor a = host_tensor::converted(got, wide);
+  const host_tensor b = host_tensor::converted(wanted, wide);
+  if (wide == i64) {
+    const std::span<const std::int64_t> x = a.data.as<std::int64_t>();
+    const auto wrong = std::mismatch(x.begin(), x.end(), b.data.as<std::int64_t>().begin()).first;
+    if (wrong == x.end()) return {};
+    return {infinity, detail::describe_element<std::int64_t>(a, b, static_cast<std::size_t>(wrong - x.begin()))};
+  }
+  double largest = 0;
   double scale = std::numeric_limits<double>::min();
+  std::size_t worst = 0;
   for (std::size_t i = 0; i < b.data.as<double>().size(); ++i) {
     const double x = a.data.as<double>()[i];
     const double y = b.data.as<double>()[i];
     if (std::isfinite(y)) scale = std::max(scale, std::abs(y));
-    if (x != y && !(std::isnan(x) && std::isnan(y)))
-      difference = std::isfinite(x - y) ? std::max(difference, std::abs(x - y)) : infinity;
+    if (x == y || (std::isnan(x) && std::isnan(y))) continue;
+    const double apart = std::isfinite(x - y) ? std::abs(x - y) : infinity;
+    if (apart > largest) largest = apart, worst = i;
   }
-  return difference / scale;
+  if (largest == 0) return {};
+  return {largest / scale, detail::describe_element<double>(a, b, worst)};
 }
+
+namespace detail {
 
 class divergence_search {
  public:
@@ -80,7 +113,7 @@ class divergence_search {
       const std::size_t middle = (broken + mended) / 2;
       (compare(middle, wanted) ? broken : mended) = middle;
     }
-    divergence fused = blame(inner_.at(broken), at_outputs->call, at_outputs->relative_error);
+    divergence fused = blame(inner_.at(broken), at_outputs->call, {at_outputs->relative_error, at_outputs->example});
     fused.only_when_fused = true;
     return fused;
   }
@@ -107,20 +140,22 @@ class divergence_search {
     for (std::size_t call = 0; call < got.size(); ++call) {
       for (std::size_t step = 0; step < own + count; ++step) {
         const std::size_t i = (own + step) % (own + count);
-        const double error = relative_error(got[call][i], wanted[call][i]);
+        const difference found = compare_tensors(got[call][i], wanted[call][i]);
         // A half has about a hundredth of a float's useful precision.
-        if (error > tolerance_ * (is_half(got[call][i].element) ? 100 : 1))
-          return blame(i < own ? model_.outputs()[i] : inner_[i - own], call, error);
+        if (found.relative_error > tolerance_ * (is_half(got[call][i].element) ? 100 : 1))
+          return blame(i < own ? model_.outputs()[i] : inner_[i - own], call, found);
       }
     }
     return {};
   }
 
-  static divergence blame(value v, std::size_t call, double error) {
+  static divergence blame(value v, std::size_t call, const difference& found) {
     const node_ref n = v.producer();
-    if (!n) return {concat("the output ", v), {}, call, error};
-    return {n.origin() ? concat(*n.origin()) : concat(n.info().name, " (node ", n.name(), ")"), n.origin(), call,
-            error};
+    const origin_ptr from = n ? n.origin() : nullptr;
+    std::string name = from ? concat(*from)
+                       : n  ? concat(n.info().name, " (node ", n.name(), ")")
+                            : concat("the output ", v);
+    return {std::move(name), from, call, found.relative_error, false, found.example};
   }
 
   graph model_;

@@ -9,6 +9,7 @@
 #include "sheave/backends/vulkan/run/delegate.hpp"
 #include "sheave/backends/xnnpack/partitioner.hpp"
 #include "sheave/divergence.hpp"
+#include "sheave/fallbacks.hpp"
 #include "sheave/formats/header/kernel_list.hpp"
 #include "sheave/formats/header/writer.hpp"
 #include "sheave/formats/html/report.hpp"

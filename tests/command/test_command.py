@@ -1,9 +1,9 @@
 import json
-from html.parser import HTMLParser
+import re
 
 import numpy as np
 import torch
-from harness import ROOT, check, export, inspect, refusal, sheave
+from harness import ROOT, check, inspect, sheave
 from torch import nn
 
 DIGITS = ROOT / "examples/digits"
@@ -28,7 +28,7 @@ class Mixed(nn.Module):
         self.layer = nn.Linear(4, 4)
 
     def forward(self, x):
-        return self.layer(self.layer(x).sort(1).values)  # <script>alert(1)</script>
+        return self.layer(self.layer(x).sort(1).values)
 
 
 def test_inspect_and_the_summary_say_who_runs_what(tmp_path):
@@ -40,6 +40,8 @@ def test_inspect_and_the_summary_say_who_runs_what(tmp_path):
     assert "cpu: 2 ops in 2 delegates" in summary
     assert "not on cpu: it has no lowering for aten.sort.default" in summary
     assert "test_command.py:" in summary
+    assert re.search(r"memory: [\d.]+ .B on one thread, of which the arena is \d+ bytes", summary)
+    assert f"again.pte: {(tmp_path / 'again.pte').stat().st_size / 1e3:.1f} kB" in summary
 
 
 def test_preserved_ops_stay_whole(tmp_path):
@@ -59,22 +61,3 @@ def test_bench_reports_a_median():
 
 def test_the_support_table_is_current():
     assert sheave("ops").stdout in (ROOT / "docs/ops.md").read_text(), "put the output of `sheave ops` into docs/ops.md"
-
-
-def test_verify_compares_with_the_portable_kernels():
-    assert "agrees" in sheave("verify", DIGITS / "model.pt2", DIGITS / "input.npy").stdout
-    message = refusal("verify", DIGITS / "model.pt2", "--tolerance", "0")
-    assert "first at\n  aten." in message
-
-
-def test_the_report_explains_each_node_and_keeps_text_as_text(tmp_path):
-    source = export(Mixed(), (torch.randn(3, 4),), tmp_path / "<i>.pt2")
-    sheave("lower", source, "-o", tmp_path / "m.pte", "--report", tmp_path / "report.html")
-    tags, words = set(), []
-    page = HTMLParser()
-    page.handle_starttag, page.handle_data = lambda tag, _: tags.add(tag), words.append
-    page.feed((tmp_path / "report.html").read_text())
-    assert {"details", "svg", "rect"} <= tags
-    assert not tags & {"script", "i"}
-    for part in ("<script>alert(1)", "<i>.pt2", "cpu takes aten.linear.default", "no lowering for aten.sort.default"):
-        assert part in "".join(words)
