@@ -69,9 +69,17 @@ class [[nodiscard]] status {
   static constexpr void print_number(std::int64_t number, Put& put) {
     if (number < 0) put('-');
     const std::uint64_t magnitude = number < 0 ? 0 - static_cast<std::uint64_t>(number) : number;
-    std::uint64_t place = 1;
-    while (magnitude / place >= 10) place *= 10;
-    for (; place != 0; place /= 10) put(static_cast<char>('0' + magnitude / place % 10));
+    print_digits(magnitude, 1, put);
+  }
+
+  /// Prints the digits from `place` up, and returns the rest. A 32-bit target would divide by a large library routine.
+  template <class Put>
+  static constexpr std::uint64_t print_digits(std::uint64_t rest, std::uint64_t place, Put& put) {
+    if (rest >= 10 * place) rest = print_digits(rest, 10 * place, put);
+    char digit = '0';
+    for (; rest >= place; rest -= place) ++digit;
+    put(digit);
+    return rest;
   }
 
   errc code_ = errc::ok;
