@@ -276,8 +276,23 @@ struct isin {
                              .result();
     const term column = term(b, elements).as(common).shaped({elements.numel(), 1});
     const term row = term(b, test_elements).as(common).shaped({test_elements.numel()});
-    const term found = equals(column, row).then<any_dim>(1).shaped(elements.shape());
+    const bool is_long = row.numel().is_static() && row.numel().value() > 64;
+    const term candidates =
+        is_long ? nearest_below(column.shaped({elements.numel()}), row.of(b(sort{row})[0])).shaped(column.shape())
+                : row;
+    const term found = equals(column, candidates).then<any_dim>(1).shaped(elements.shape());
     return invert ? ~found : found;
+  }
+
+ private:
+  /// The largest of `sorted` that is at most `x`, or else the least, by bisection.
+  static term nearest_below(term x, term sorted) {
+    term place = x.of(full{x.shape(), 0});
+    for (std::int64_t span = sorted.numel().value(); span > 1; span -= span / 2) {
+      const term probe = place + span / 2;
+      place = choose(sorted.then<index_select>(0, probe) <= x, probe, place);
+    }
+    return sorted.then<index_select>(0, place);
   }
 };
 
