@@ -68,7 +68,8 @@ struct owned {
 
 TEST_CASE_TEMPLATE("vectorized functions are within a few units in the last place", Function, fn::acos_of, fn::acosh_of,
                    fn::asin_of, fn::asinh_of, fn::atan2_of, fn::atanh_of, fn::ceil_of, fn::cos_of, fn::cosh_of,
-                   fn::expm1_of, fn::log1p_of, fn::sin_of, fn::sinh_of, fn::tan_of, fn::power) {
+                   fn::expm1_of, fn::log1p_of, fn::sin_of, fn::sinh_of, fn::tan_of, fn::power, fn::power_of_two,
+                   fn::erfinv_of) {
   check_against_library<Function>();
 }
 
@@ -78,6 +79,40 @@ TEST_CASE_TEMPLATE("vectorized functions that models round are exact", Function,
 }
 
 TEST_CASE("erfc keeps its relative accuracy in the tail") { check_against_library<fn::erfc_of>(1e-5); }
+
+TEST_CASE("lgamma keeps its relative accuracy at its zeros") { check_against_library<fn::lgamma_of>(1e-6); }
+
+TEST_CASE("every way to narrow a float to a half rounds alike") {
+  std::vector<float> x = sample_floats(0);
+  for (std::uint16_t bits = 0; bits < 0x7c00; ++bits) {
+    x.push_back((float16{bits}.widen() + float16{static_cast<std::uint16_t>(bits + 1)}.widen()) / 2);
+  }
+  testing::on_every_instruction_set([&x] {
+    std::vector<float16> got(x.size());
+    kernels::store_elements<runtime::hosted_target>(got.data(), f16, x.data(), std::ssize(x));
+    CHECK(std::ranges::equal(got, x, [](float16 half, float wide) { return half.bits == float16::from(wide).bits; }));
+  });
+}
+
+TEST_CASE_TEMPLATE("sorts order patterned lines, whether or not they fit on the stack", Target, small_target,
+                   runtime::hosted_target) {
+  runtime::context host;
+  constexpr index_t length = 5000;
+  for (const index_t period : {1, 2, 7, 2500, 5000}) {
+    owned<std::int64_t> x{{length}};
+    for (index_t i = 0; i < length; ++i) x.elements[i] = std::abs(i % period - period / 2) << (period % 3 * 20);
+    std::vector<std::int64_t> wanted(length);
+    std::iota(wanted.begin(), wanted.end(), 0);
+    std::ranges::stable_sort(wanted, {}, [&x](std::int64_t i) { return x.elements[i]; });
+    for (const index_t k : {5000, 3000, 1024, 33, 1}) {
+      owned<std::int64_t> values{{k}};
+      owned<std::int64_t> positions{{k}};
+      REQUIRE(portable::topk::run<Target>(host, x.view, k, 0, false, {}, values.view, positions.view).ok());
+      wanted.resize(static_cast<std::size_t>(k));
+      CHECK(positions.elements == wanted);
+    }
+  }
+}
 
 TEST_CASE("a result may take the memory of an operand") {
   runtime::context host;

@@ -79,7 +79,7 @@ void check_convolutions() {
     index_t inputs = sizes.batches * sizes.groups * sizes.input_channels;
     index_t weights = sizes.groups * sizes.input_channels * sizes.output_channels;
     for (const int dim : {1, 2}) {
-      sizes.axes[dim] = {up_to(12), up_to(12), up_to(4), up_to(3), up_to(3) - 1, up_to(2)};
+      sizes.axes[dim] = {up_to(12), up_to(12), up_to(4), up_to(4), up_to(3) - 1, up_to(3)};
       inputs *= sizes.axes[dim].input;
       weights *= sizes.axes[dim].kernel;
     }
@@ -94,8 +94,8 @@ void check_convolutions() {
 TEST_CASE("products of any layout and element type are exact on whole numbers") {
   on_every_instruction_set(check_products<hosted_target, float>);
   check_products<hosted_target, bfloat16>();
-  check_products<hosted_target, double>();
-  check_products<hosted_target, std::int8_t>();
+  on_every_instruction_set(check_products<hosted_target, double>);
+  on_every_instruction_set(check_products<hosted_target, std::int8_t>);
   check_products<firmware, float>();
 }
 

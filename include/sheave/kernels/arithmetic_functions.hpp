@@ -6,6 +6,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <limits>
 #include <numeric>
 #include <type_traits>
 
@@ -33,12 +34,14 @@ constexpr bool equal(T a, T b) {
 
 template <plain T>
 T maximum(T a, T b) {
-  return b > a || std::isnan(b) ? b : a;
+  const T greater = b > a ? b : a;
+  return std::isnan(b) ? b : greater;
 }
 
 template <plain T>
 T minimum(T a, T b) {
-  return b < a || std::isnan(b) ? b : a;
+  const T lesser = b < a ? b : a;
+  return std::isnan(b) ? b : lesser;
 }
 
 template <plain T>
@@ -51,11 +54,29 @@ constexpr T at_most(T x, T limit) {
   return limit < x ? limit : x;
 }
 
+/// What no maximum or minimum is changed by.
+template <plain T>
+inline constexpr T highest =
+    std::floating_point<T> ? std::numeric_limits<T>::infinity() : std::numeric_limits<T>::max();
+template <plain T>
+inline constexpr T lowest = std::floating_point<T> ? -highest<T> : std::numeric_limits<T>::min();
+
 /// 1 where a comparison held, and 0 elsewhere.
 template <class V, class Mask>
 SHEAVE_INLINE inline V truth(const Mask& where) {
   return select(where, V(1), V(0));
 }
+
+/// The low bits of its result follow from those of its two operands.
+template <domain Domain>
+struct modular : map_function<2, Domain> {
+  static constexpr std::optional<dtype> bytewise = u8;
+};
+
+/// A truth that follows from whether its two operands are zero.
+struct connective : map_function<2, domain::numbers> {
+  static constexpr std::optional<dtype> bytewise = boolean;
+};
 
 struct negated : map_function<1, domain::numbers> {
   template <class V>
@@ -86,21 +107,21 @@ struct sign : map_function<1, domain::numbers> {
   }
 };
 
-struct plus : map_function<2, domain::numbers> {
+struct plus : modular<domain::numbers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return wrapping_add(a, b);
   }
 };
 
-struct minus : map_function<2, domain::numbers> {
+struct minus : modular<domain::numbers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return wrapping_add(a, negated::of(b));
   }
 };
 
-struct times : map_function<2, domain::numbers> {
+struct times : modular<domain::numbers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return wrapping_multiply(a, b);
@@ -164,6 +185,7 @@ struct chosen : map_function<3, domain::numbers> {
 };
 
 struct division : map_function<2, domain::numbers> {
+  static constexpr vectorization vectorized = vectorization::floats;
   static constexpr bool divides = true;
 };
 
@@ -182,7 +204,11 @@ struct truncated_remainder : division {
 /// 1 where a truncated division, which left `rest`, was rounded up.
 template <class V>
 SHEAVE_INLINE inline V rounded_up(const V& rest, const V& divisor) {
-  return truth<V>(sign::of(rest) * sign::of(divisor) < V(0));
+  if constexpr (std::integral<V>) {
+    return (rest != 0) & ((rest ^ divisor) < 0);
+  } else {
+    return truth<V>(sign::of(rest) * sign::of(divisor) < V(0));
+  }
 }
 
 /// With the sign of the divisor.
@@ -209,10 +235,11 @@ struct truncated_quotient : division {
 struct floored_quotient : division {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
-    const V rest = truncated_remainder::of(a, b);
     if constexpr (std::integral<V>) {
-      return truncated_quotient::of(a, b) - rounded_up(rest, b);
+      const V whole = truncated_quotient::of(a, b);
+      return whole - rounded_up(minus::of(a, times::of(whole, b)), b);
     } else {
+      const V rest = truncated_remainder::of(a, b);
       const V nearly_whole = (a - rest) / b - rounded_up(rest, b);
       const V below = floor(nearly_whole);
       const V whole = below + truth<V>(nearly_whole - below > V(0.5));
@@ -222,6 +249,8 @@ struct floored_quotient : division {
 };
 
 struct power : map_function<2, domain::numbers> {
+  static constexpr vectorization vectorized = vectorization::floats;
+
   template <class V>
   SHEAVE_INLINE static V of(const V& base, const V& exponent) {
     if constexpr (std::integral<V>) {
@@ -243,6 +272,13 @@ struct cube : map_function<1, domain::numbers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& x) {
     return wrapping_multiply(wrapping_multiply(x, x), x);
+  }
+};
+
+struct squared_distance : map_function<2, domain::floats> {
+  template <class V>
+  SHEAVE_INLINE static V of(const V& x, const V& center) {
+    return (x - center) * (x - center);
   }
 };
 
@@ -288,42 +324,42 @@ struct nonzero : map_function<1, domain::numbers> {
   }
 };
 
-struct both : map_function<2, domain::numbers> {
+struct both : connective {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return at_most(nonzero::of(a), nonzero::of(b));
   }
 };
 
-struct either : map_function<2, domain::numbers> {
+struct either : connective {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return at_least(nonzero::of(a), nonzero::of(b));
   }
 };
 
-struct just_one : map_function<2, domain::numbers> {
+struct just_one : connective {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return different::of(nonzero::of(a), nonzero::of(b));
   }
 };
 
-struct bits_of_both : map_function<2, domain::integers> {
+struct bits_of_both : modular<domain::integers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return a & b;
   }
 };
 
-struct bits_of_either : map_function<2, domain::integers> {
+struct bits_of_either : modular<domain::integers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return a | b;
   }
 };
 
-struct bits_of_just_one : map_function<2, domain::integers> {
+struct bits_of_just_one : modular<domain::integers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return a ^ b;
@@ -344,7 +380,7 @@ struct shifted_right : map_function<2, domain::integers> {
   }
 };
 
-struct common_divisor : map_function<2, domain::integers> {
+struct common_divisor : map_function<2, domain::integers, false> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return static_cast<V>(

@@ -12,7 +12,7 @@
 #include <type_traits>
 
 #include "sheave/kernels/simd/dispatch.hpp"
-#include "sheave/kernels/simd/floats.hpp"
+#include "sheave/kernels/simd/runs.hpp"
 
 namespace sheave::kernels {
 
@@ -89,6 +89,9 @@ SHEAVE_INLINE inline index_t convert_groups(To* __restrict to, const From* __res
   index_t done = 0;
   if constexpr (std::same_as<To, float> && (std::same_as<From, float16> || std::same_as<From, bfloat16>)) {
     for (; done + Isa::lanes <= count; done += Isa::lanes) simd::floats<Isa>::load(from + done).store(to + done);
+  } else if constexpr (std::same_as<From, float> && requires(typename Isa::reals x) { Isa::narrow(to, x); }) {
+    for (; done + Isa::lanes <= count; done += Isa::lanes)
+      Isa::narrow(to + done, simd::floats<Isa>::load(from + done).raw);
   } else {
     for (; done + group <= count; done += group) {
       for (index_t i = 0; i < group; ++i) {
@@ -114,6 +117,12 @@ void convert_run(To* to, index_t to_stride, const From* from, index_t from_strid
     if (to_stride == 1 && from_stride == 1 && count > 0) {
       std::memmove(to, from, static_cast<std::size_t>(count) * sizeof(To));
       return;
+    }
+    if constexpr (Target::tuned_for_speed && std::same_as<To, float>) {
+      if (to_stride == 1) {
+        return simd::dispatch<Target>([=]<class Isa>(Isa)
+                                          SHEAVE_INLINE { simd::gather_run<Isa>(to, from, from_stride, count); });
+      }
     }
   } else if constexpr (Target::tuned_for_speed &&
                        (std::same_as<To, float> || std::same_as<From, float> || std::same_as<To, bool8> ||
@@ -170,6 +179,15 @@ void store_element(const runtime::tensor& tensor, index_t position, T x) {
   } else {
     store_elements<Target>(element_at(tensor, position), tensor.type, &x, 1);
   }
+}
+
+/// Calls `visit` with a function that reads an element as `T`, and is only a load if the tensor holds that type.
+template <class Target, class T, class Visit>
+void with_reader(const runtime::tensor& source, const Visit& visit) {
+  if constexpr (Target::tuned_for_speed) {
+    if (source.type == dtype_of<T>) return visit([elements = source.as<const T>()](index_t i) { return elements[i]; });
+  }
+  visit([&source](index_t i) { return load_element<Target, T>(source, i); });
 }
 
 /// Gives at most a block of elements the values that they would have after a cast to `type`.

@@ -3,6 +3,7 @@
 // Size arithmetic that shape rules and kernels share. `Size` is `sym_int` when lowering and `std::int64_t` on the
 // device, where the caller has bounded the parameters so that nothing overflows.
 
+#include <concepts>
 #include <cstdint>
 
 #include "sheave/runtime/dtype.hpp"
@@ -12,7 +13,10 @@ namespace sheave::kernels {
 constexpr std::int64_t smaller(std::int64_t a, std::int64_t b) { return a < b ? a : b; }
 constexpr std::int64_t larger(std::int64_t a, std::int64_t b) { return a < b ? b : a; }
 /// For a positive `b`.
-constexpr std::int64_t floor_div(std::int64_t a, std::int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
+template <std::integral Size>
+constexpr Size floor_div(Size a, Size b) { return a / b - (a % b < 0 ? 1 : 0); }
+
+constexpr std::int64_t floor_div(std::int64_t a, std::int64_t b) { return floor_div<std::int64_t>(a, b); }
 
 /// Counts a negative position from the end.
 template <class Size>
@@ -54,7 +58,7 @@ struct sliding_window {
   [[nodiscard]] constexpr Size places(Size input, bool ceil_mode = false) const {
     const Size slack = input + 2 * padding - reach();
     if (!ceil_mode) return floor_div(slack, stride) + 1;
-    return floor_div(smaller(slack + stride - 1, input + padding - 1), stride) + 1;
+    return floor_div(Size(smaller(slack + stride - 1, input + padding - 1)), stride) + 1;
   }
 
   /// The size over which it takes that many places, which a transposed convolution gives.

@@ -4,13 +4,13 @@
 // both sides, then moves or combines the elements there. Each index is checked at the moment when it is used.
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <optional>
 #include <span>
 
+#include "sheave/kernels/arithmetic_functions.hpp"
 #include "sheave/kernels/axes.hpp"
 #include "sheave/kernels/region.hpp"
 
@@ -19,11 +19,29 @@ namespace sheave::kernels {
 /// What becomes of an element that another lands on.
 enum class combination : std::uint8_t { replace, sum, product, maximum, minimum };
 
-template <class T>
-T combine(combination how, T old, T arrived) {
-  if (how == combination::sum) return wrapping_add(old, arrived);
-  if (how == combination::product) return wrapping_multiply(old, arrived);
-  return std::isnan(arrived) || (how == combination::maximum ? old < arrived : arrived < old) ? arrived : old;
+/// Calls `visit` with the function of two elements that `how` stands for, which is not `replace`.
+template <class Visit>
+decltype(auto) with_combination(combination how, const Visit& visit) {
+  if (how == combination::sum) return visit(fn::plus{});
+  if (how == combination::product) return visit(fn::times{});
+  return how == combination::maximum ? visit(fn::larger{}) : visit(fn::smaller{});
+}
+
+/// Combines a run of `to`, which starts at `place` and repeats no element, with one of `from`.
+template <class Target, class T>
+[[gnu::noinline]] void combine_run(map_body<T> combine, const runtime::tensor& to, index_t place,
+                                   const runtime::tensor& from, index_t source, copy_axis run) {
+  for (index_t done = 0; done < run.size; done += block_size<Target>) {
+    T old[block_size<Target>];
+    T arrived[block_size<Target>];
+    const index_t count = std::min(block_size<Target>, run.size - done);
+    void* target = element_at(to, place + done * run.to);
+    const T* const inputs[] = {
+        view_elements<Target>(old, target, to.type, count, run.to),
+        view_elements<Target>(arrived, element_at(from, source + done * run.from), from.type, count, run.from)};
+    combine(inputs[0] == old ? old : static_cast<T*>(target), inputs, count);
+    if (inputs[0] == old) store_elements<Target>(target, to.type, old, count, run.to);
+  }
 }
 
 constexpr bool is_mask(const runtime::tensor& index) { return index.type == boolean || index.type == u8; }
@@ -142,7 +160,6 @@ struct moves {
   const index_t* from_offsets;
   index_t count;
   copy_axis run;
-  combination how;
 };
 
 using mover = void (*)(const moves&, index_t to_base, index_t from_base);
@@ -162,14 +179,17 @@ void replace_elements(const moves& block, index_t to_base, index_t from_base) {
   }
 }
 
-template <class Target, class T>
+template <class Target, class T, class Combine>
 void combine_elements(const moves& block, index_t to_base, index_t from_base) {
   const moves m = block;
   for (index_t i = 0; i < m.count; ++i) {
-    for (index_t j = 0; j < m.run.size; ++j) {
-      const index_t place = to_base + m.to_offsets[i] + j * m.run.to;
-      const T arrived = load_element<Target, T>(m.from, from_base + m.from_offsets[i] + j * m.run.from);
-      store_element<Target>(m.to, place, combine(m.how, load_element<Target, T>(m.to, place), arrived));
+    const index_t place = to_base + m.to_offsets[i];
+    const index_t source = from_base + m.from_offsets[i];
+    if (m.run.size > 1) {
+      combine_run<Target>(&map_run<Target, Combine, T>, m.to, place, m.from, source, m.run);
+    } else {
+      store_element<Target>(m.to, place,
+                            Combine::of(load_element<Target, T>(m.to, place), load_element<Target, T>(m.from, source)));
     }
   }
 }
@@ -183,17 +203,14 @@ template <class Target>
   index_t plain_offsets[block_size<Target>];
   const axes indexed_walk = axes_of(job.indexed);
   const axes plain_walk = axes_of(job.plain);
-  // A run has to be dense in the indexed tensor; any other axis is better walked outside the block.
+  // A run has to be dense in the indexed tensor; any other axis is better walked outside the block, unless that is
+  // tiny.
   const copy_axis innermost = job.kept.pop_back();
-  const bool is_run = (job.scatters ? innermost.to : innermost.from) == 1;
+  const bool is_run = (job.scatters ? innermost.to : innermost.from) == 1 || total <= 4;
   if (!is_run) job.kept.push_back(innermost);
-  moves block{{job.plain.at(0), {}, job.plain.type},
-              {job.indexed.data, {}, job.plain.type},
-              plain_offsets,
-              indexed_offsets,
-              0,
-              is_run ? innermost : copy_axis{},
-              job.how};
+  moves block{
+      {job.plain.at(0), {}, job.plain.type}, {job.indexed.data, {}, job.plain.type}, plain_offsets, indexed_offsets, 0,
+      is_run ? innermost : copy_axis{}};
   if (job.scatters) std::swap(block.to, block.from), std::swap(block.to_offsets, block.from_offsets);
   for (index_t first = 0; first < total; first += block.count) {
     block.count = std::min(block_size<Target>, total - first);
@@ -214,10 +231,10 @@ runtime::status pick_and_move(picking& job) {
       job, with_width(size_of(job.plain.type), [](auto width) { return &detail::replace_elements<width>; }));
 }
 
-/// A short cut for a job on floats with one int64 index of the picked shape, no kept axes and no wrapping: it calls
+/// A short cut for a job with one int64 index of the picked shape, no kept axes and no wrapping: it calls
 /// `move(indexed, plain)` on each pair of elements as it finds them.
-template <class Move>
-runtime::status pick_floats(const picking& job, const Move& move) {
+template <class Element, class Move>
+runtime::status pick_each(const picking& job, const Move& move) {
   const auto* positions = job.pickers[0].index->as<const std::int64_t>();
   const axis along = job.pickers[0].along;
   copy_axes lines;
@@ -226,15 +243,18 @@ runtime::status pick_floats(const picking& job, const Move& move) {
   const copy_axis row = lines.pop_back();
   runtime::status outcome;
   lines.for_each([&](index_t indexed_line, index_t plain_line) {
-    float* indexed = static_cast<float*>(job.indexed.data) + indexed_line;
-    float* plain = static_cast<float*>(job.plain.data) + plain_line;
-    const std::int64_t* at = std::exchange(positions, positions + row.size);
-    for (index_t i = 0; i < row.size; ++i) {
-      if (static_cast<std::uint64_t>(at[i]) >= static_cast<std::uint64_t>(along.size)) [[unlikely]] {
-        outcome = out_of_range(at[i], along.size);
+    auto* indexed = static_cast<Element*>(job.indexed.data) + indexed_line;
+    auto* plain = static_cast<Element*>(job.plain.data) + plain_line;
+    // Copies, since a store of bytes might change any captured variable.
+    const auto [count, to, from] = row;
+    const auto [size, stride] = along;
+    const std::int64_t* at = std::exchange(positions, positions + count);
+    for (index_t i = 0; i < count; ++i) {
+      if (static_cast<std::uint64_t>(at[i]) >= static_cast<std::uint64_t>(size)) [[unlikely]] {
+        outcome = out_of_range(at[i], size);
         return;
       }
-      move(indexed[i * row.to + at[i] * along.stride], plain[i * row.from]);
+      move(indexed[i * to + at[i] * stride], plain[i * from]);
     }
   });
   return outcome;
@@ -245,8 +265,11 @@ template <class Target>
 runtime::status pick_and_combine(picking& job) {
   if (job.how == combination::replace) return pick_and_move<Target>(job);
   if (!Target::has(job.plain.type)) return runtime::invalid("this build lacks a dtype");
-  return with_compute_type<Target>(
-      job.plain.type, [&]<class T>(T) { return detail::pick_with<Target>(job, &detail::combine_elements<Target, T>); });
+  return with_compute_type<Target>(job.plain.type, [&]<class T>(T) {
+    return detail::pick_with<Target>(job, with_combination(job.how, []<class Combine>(Combine) -> detail::mover {
+                                       return &detail::combine_elements<Target, T, Combine>;
+                                     }));
+  });
 }
 
 }  // namespace sheave::kernels

@@ -7,13 +7,16 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
+#include <optional>
 #include <tuple>
 #include <utility>
 
 #include "sheave/kernels/axes.hpp"
 #include "sheave/kernels/convert.hpp"
 #include "sheave/kernels/parallel.hpp"
+#include "sheave/kernels/transform.hpp"
 
 namespace sheave::kernels {
 
@@ -50,9 +53,13 @@ template <std::size_t Arity, domain Domain, bool Vectorized = true>
 struct map_function {
   static constexpr std::size_t arity = Arity;
   static constexpr domain defined_on = Domain;
-  static constexpr bool vectorized = Vectorized;
+  static constexpr vectorization vectorized = !Vectorized                ? vectorization::none
+                                              : Domain == domain::floats ? vectorization::floats
+                                                                         : vectorization::all;
   /// Whether it divides by its second operand, which for integers must not be zero.
   static constexpr bool divides = false;
+  /// Bool or uint8, if it gives the right bytes for operands of that dtype. `V` may then be `std::uint8_t`.
+  static constexpr std::optional<dtype> bytewise = {};
 };
 
 struct unchanged : map_function<1, domain::numbers> {
@@ -68,22 +75,8 @@ inline constexpr std::size_t max_map_arity = 4;
 template <class Target, class Function, class T>
 void map_run(T* out, const T* const* inputs, index_t count) {
   [=]<std::size_t... Input>(std::index_sequence<Input...>) {
-    if constexpr (std::same_as<T, float> && Function::vectorized && Target::tuned_for_speed) {
-      simd::dispatch<Target>([=]<class Isa>(Isa) SHEAVE_INLINE {
-        using vector = simd::floats<Isa>;
-        float* const to = out;
-        const float* const from[] = {inputs[Input]...};
-        // The last, partial register shares the loop, so that the function's code is there once.
-        for (index_t i = 0, left = count; left > 0; i += Isa::lanes, left -= Isa::lanes) {
-          const bool whole = __builtin_expect(left >= Isa::lanes, 1);
-          const vector result =
-              Function::of((whole ? vector::load(from[Input] + i) : vector::load(from[Input] + i, left))...);
-          whole ? result.store(to + i) : result.store(to + i, left);
-        }
-      });
-    } else {
-      for (index_t i = 0; i < count; ++i) out[i] = Function::of(inputs[Input][i]...);
-    }
+    const auto function = [](const auto&... x) SHEAVE_INLINE { return Function::of(x...); };
+    transform<Target, Function::vectorized>(out, count, function, inputs[Input]...);
   }(std::make_index_sequence<Function::arity>{});
 }
 
@@ -96,9 +89,16 @@ inline constexpr index_t fill_group = Target::tuned_for_speed ? 16 : 1;
 
 template <class Target, class T>
 void fill_groups(T* to, index_t count, T x) {
-  for (index_t first = 0; first < count; first += fill_group<Target>) {
-    for (index_t i = 0; i < fill_group<Target>; ++i) to[first + i] = x;
+  const auto fill = [to, count, x](auto...) SHEAVE_INLINE {
+    const T value = x;
+    for (T *group = to, *end = to + count; group < end; group += fill_group<Target>) {
+      for (index_t i = 0; i < fill_group<Target>; ++i) group[i] = value;
+    }
+  };
+  if constexpr (Target::tuned_for_speed && sizeof(T) >= 4) {
+    if (count > 4 * fill_group<Target>) return simd::dispatch<Target>(fill);
   }
+  fill();
 }
 
 /// Gives `out` the operands' broadcast shape.
@@ -127,23 +127,40 @@ struct compiled_function {
   map_body<float> floats;
   map_body<double> doubles;
   map_body<std::int64_t> integers;
+  map_body<std::uint8_t> bytes;
+  dtype byte_type;
   std::uint8_t arity;
   bool divides;
 };
 
 template <class Target, class Function, class T>
 constexpr map_body<T> body_of() {
-  if constexpr (computes_in<Target, T> &&
-                Function::defined_on != (std::integral<T> ? domain::floats : domain::integers)) {
+  if constexpr (sizeof(T) == 1 ? Target::tuned_for_speed && Function::bytewise
+                               : computes_in<Target, T> &&
+                                     Function::defined_on != (std::integral<T> ? domain::floats : domain::integers)) {
     return &map_run<Target, Function, T>;
   }
   return nullptr;
 }
 
 template <class Target, class Function>
-inline constexpr compiled_function compiled{body_of<Target, Function, float>(), body_of<Target, Function, double>(),
-                                            body_of<Target, Function, std::int64_t>(), Function::arity,
+inline constexpr compiled_function compiled{body_of<Target, Function, float>(),
+                                            body_of<Target, Function, double>(),
+                                            body_of<Target, Function, std::int64_t>(),
+                                            body_of<Target, Function, std::uint8_t>(),
+                                            Function::bytewise.value_or(u8),
+                                            Function::arity,
                                             Function::divides};
+
+/// Bytes come in longer blocks, since each block costs some bookkeeping.
+template <class Target, class T>
+inline constexpr index_t map_block = block_size<Target> * (sizeof(T) == 1 ? 8 : 1);
+
+/// Whether elements of `type` are computed where they lie. Bytes are chosen only if all operands are such.
+template <class T>
+constexpr bool is_native(dtype type) {
+  return sizeof(T) == 1 || type == dtype_of<T>;
+}
 
 /// Supplies one operand's elements in the order of the result's.
 template <class Target, class T>
@@ -162,7 +179,7 @@ class broadcast_reader {
 
   const T* read(index_t first, index_t count) {
     if (source_ == nullptr) return buffer_;
-    const bool native = source_->type == dtype_of<T>;
+    const bool native = is_native<T>(source_->type);
     const axis inner = axes_.innermost();
     axis_cursor at(axes_, first);
     if (native && rounding_ == dtype_of<T> && inner.stride == 1 && count <= at.left_in_row()) {
@@ -174,6 +191,8 @@ class broadcast_reader {
         fill_groups<Target>(buffer_ + done, run, load_element<Target, T>(*source_, at.offset()));
       } else if (native && run < 8) {
         for (index_t i = 0; i < run; ++i) buffer_[done + i] = source_->as<T>()[at.offset() + i];
+      } else if (sizeof(T) == 1) {
+        std::memcpy(buffer_ + done, element_at(*source_, at.offset()), static_cast<std::size_t>(run));
       } else {
         load_elements<Target>(buffer_ + done, element_at(*source_, at.offset()), source_->type, run);
       }
@@ -188,7 +207,7 @@ class broadcast_reader {
     if (rounding_ != dtype_of<T>) round_elements<Target>(elements, rounding_, count);
   }
 
-  alignas(Target::tuned_for_speed ? 64 : alignof(T)) T buffer_[block_size<Target> + fill_group<Target>];
+  alignas(Target::tuned_for_speed ? 64 : alignof(T)) T buffer_[map_block<Target, T> + fill_group<Target>];
   /// Null once the buffer holds a single value throughout.
   const runtime::tensor* source_;
   axes axes_;
@@ -198,7 +217,7 @@ class broadcast_reader {
 template <class Target, class T>
 runtime::status map_blocks(runtime::context& host, map_operands operands, dtype common, runtime::tensor& out,
                            const compiled_function& function, map_body<T> body) {
-  constexpr index_t block = block_size<Target>;
+  constexpr index_t block = map_block<Target, T>;
   const index_t size = out.numel();
   std::atomic<bool> divided_by_zero = false;
   parallel_for<Target>(host.threads, (size + block - 1) / block, block, [&](index_t first_block, index_t last_block) {
@@ -214,7 +233,7 @@ runtime::status map_blocks(runtime::context& host, map_operands operands, dtype 
         return divided_by_zero.store(true, std::memory_order_relaxed);
       }
       T results[block];
-      const bool native = out.type == dtype_of<T>;
+      const bool native = is_native<T>(out.type);
       body(native ? out.as<T>() + first : results, inputs, count);
       if (!native) store_elements<Target>(element_at(out, first), out.type, results, count);
     }
@@ -236,6 +255,12 @@ template <class Target>
   }
   common = promote(common, promoted.result());
   SHEAVE_TRY(resize_to_broadcast(operands, out));
+  if constexpr (Target::tuned_for_speed) {
+    const auto is_common = [common](const map_operand& x) { return x.tensor == nullptr || x.tensor->type == common; };
+    if (function.bytes != nullptr && common == function.byte_type && is_common(out) &&
+        std::all_of(operands.begin(), operands.end(), is_common))
+      return map_blocks<Target>(host, operands, common, out, function, function.bytes);
+  }
   // Bools are exact as floats, which are vectorized.
   if (!is_floating(common) && function.floats != nullptr && (function.integers == nullptr || common == boolean)) {
     common = f32;

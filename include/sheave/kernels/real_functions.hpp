@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "sheave/kernels/arithmetic_functions.hpp"
+#include "sheave/kernels/simd/special.hpp"
 
 namespace sheave::kernels::fn {
 
@@ -48,7 +49,7 @@ SHEAVE_FROM_CMATH(trunc, 1, domain::floats);
 SHEAVE_FROM_CMATH(atan2, 2, domain::floats);
 SHEAVE_FROM_CMATH(copysign, 2, domain::floats);
 SHEAVE_FROM_CMATH(erfc, 1, domain::floats);
-SHEAVE_FROM_CMATH(lgamma, 1, domain::floats, false);
+SHEAVE_FROM_CMATH(lgamma, 1, domain::floats);
 SHEAVE_FROM_CMATH(nextafter, 2, domain::floats, false);
 
 #undef SHEAVE_FROM_CMATH
@@ -60,6 +61,17 @@ struct log_of : map_function<1, domain::floats> {
       return log(x);
     } else {
       return precise_log(x);
+    }
+  }
+};
+
+struct power_of_two : map_function<1, domain::floats> {
+  template <class V>
+  SHEAVE_INLINE static V of(const V& x) {
+    if constexpr (plain<V>) {
+      return std::exp2(x);
+    } else {
+      return precise_exp2(x);
     }
   }
 };
@@ -213,10 +225,14 @@ struct log_odds : map_function<3, domain::floats> {
   return order == 0 ? sum : std::copysign(sum, x);
 }
 
-struct erfinv_of : map_function<1, domain::floats, false> {
+struct erfinv_of : map_function<1, domain::floats> {
   template <class V>
   SHEAVE_INLINE static V of(const V& x) {
-    return static_cast<V>(inverse_erf(x));
+    if constexpr (plain<V>) {
+      return static_cast<V>(inverse_erf(x));
+    } else {
+      return erfinv(x);
+    }
   }
 };
 

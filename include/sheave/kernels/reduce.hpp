@@ -42,6 +42,15 @@ SHEAVE_INLINE inline V term_of(const V& x, const Center& center) {
   }
 }
 
+template <class Combine, index_t Distance, class Isa>
+SHEAVE_INLINE inline float across_lanes(const simd::floats<Isa>& x) {
+  if constexpr (Distance == 0) {
+    return x.raw[0];
+  } else {
+    return across_lanes<Combine, Distance / 2>(Combine::of(x, x.template swapped<Distance>()));
+  }
+}
+
 template <class Target, class Combine, class Term, class T>
 void fold_rows(const typename reducer<T>::job& given) {
   if constexpr (std::same_as<T, float> && Target::tuned_for_speed) {
@@ -54,21 +63,26 @@ void fold_rows(const typename reducer<T>::job& given) {
           const vector x = vector::load(job.elements + row * job.columns + i, count);
           total = Combine::of(total, term_of<Term>(x, [&] { return job.centers[row]; }).padded(count, job.identity));
         });
-        SHEAVE_UNROLL
-        for (index_t width = 1; width < Isa::lanes; width *= 2) {
-          total = Combine::of(vector::template interleave<false>(total, total),
-                              vector::template interleave<true>(total, total));
-        }
-        job.results[row] = total.raw[0];
+        job.results[row] = across_lanes<Combine, Isa::lanes / 2>(total);
       }
     });
   } else {
     for (index_t row = 0; row < given.rows; ++row) {
+      const auto term = [&, elements = given.elements + row * given.columns](index_t i) {
+        return term_of<Term>(elements[i], [&] { return given.centers[row]; });
+      };
       T total = given.identity;
-      for (index_t i = 0; i < given.columns; ++i) {
-        total = Combine::of(total,
-                            term_of<Term>(given.elements[row * given.columns + i], [&] { return given.centers[row]; }));
+      index_t done = 0;
+      // Several totals do not wait on each other.
+      if (constexpr index_t group = 8; Target::tuned_for_speed && given.columns >= 2 * group) {
+        T totals[group];
+        std::fill_n(totals, group, total);
+        for (; done + group <= given.columns; done += group) {
+          SHEAVE_UNROLL for (index_t i = 0; i < group; ++i) totals[i] = Combine::of(totals[i], term(done + i));
+        }
+        SHEAVE_UNROLL for (index_t i = 0; i < group; ++i) total = Combine::of(total, totals[i]);
       }
+      for (; done < given.columns; ++done) total = Combine::of(total, term(done));
       given.results[row] = total;
     }
   }
@@ -82,11 +96,16 @@ void fold_columns(const typename reducer<T>::job& given, index_t row_stride) {
       const auto job = given;
       simd::for_each_vector<Isa>(job.columns, [&](index_t i, auto count) SHEAVE_INLINE {
         const auto center = [&]() SHEAVE_INLINE { return vector::load(job.centers + i, count); };
-        vector total = job.identity;
-        for (index_t row = 0; row < job.rows; ++row) {
-          total = Combine::of(total, term_of<Term>(vector::load(job.elements + row * row_stride + i, count), center));
+        const auto term = [&](index_t row) SHEAVE_INLINE {
+          return term_of<Term>(vector::load(job.elements + row * row_stride + i, count), center);
+        };
+        vector even = job.rows % 2 != 0 ? term(0) : job.identity;
+        vector odd = job.identity;
+        for (index_t row = job.rows % 2; row < job.rows; row += 2) {
+          even = Combine::of(even, term(row));
+          odd = Combine::of(odd, term(row + 1));
         }
-        Combine::of(vector::load(job.results + i, count), total).store(job.results + i, count);
+        Combine::of(vector::load(job.results + i, count), Combine::of(even, odd)).store(job.results + i, count);
       });
     });
   } else {
@@ -148,9 +167,8 @@ class reduction {
     if (terms() == 0) return;
     if (centers == nullptr) centers = results;  // Never read, but offsets are added to it.
     const bool by_rows = reduced_.innermost().stride == 1;
-    if (Target::tuned_for_speed && by_rows && reduced_.count() == 1 && task.native && terms() <= task.leaf()) {
-      return with.fold_rows({results, self_->as<T>() + first * terms(), count, terms(), centers, identity});
-    }
+    if (Target::tuned_for_speed && by_rows && reduced_.count() == 1 && terms() <= task.leaf())
+      return task.adjacent_rows(results, first, count, centers);
     axis_cursor at(kept_, first);
     for (index_t done = 0; done < count; at.next_row()) {
       const index_t run = std::min(count - done, at.left_in_row());
@@ -174,6 +192,18 @@ class reduction {
 
     const T* view(T* buffer, index_t offset, index_t count) const {
       return view_elements<Target>(buffer, element_at(*plan.self_, offset), plan.self_->type, count);
+    }
+
+    /// Short rows are converted many at a time.
+    void adjacent_rows(T* results, index_t first, index_t count, const T* centers) const {
+      T buffer[block_size<Target>];
+      const index_t terms = plan.terms();
+      const index_t together = native ? count : block_size<Target> / terms;
+      for (index_t done = 0; done < count; done += together) {
+        const index_t rows = std::min(together, count - done);
+        with.fold_rows({results + done, view(buffer, (first + done) * terms, rows * terms), rows, terms, centers + done,
+                        identity});
+      }
     }
 
     /// A lone result is all that there is to share among threads.

@@ -6,27 +6,10 @@
 #include <cmath>
 #include <limits>
 
-#include "sheave/kernels/convert.hpp"
+#include "sheave/kernels/lines.hpp"
 #include "sheave/kernels/simd/rows.hpp"
 
 namespace sheave::kernels {
-
-/// Elements of a tensor that lie `stride` apart.
-struct run {
-  index_t first, count;
-  index_t stride = 1;
-};
-
-/// Calls `visit(elements, count, done)` on one block after another.
-template <class Target, class T, class Visit>
-void read_run(const runtime::tensor& in, run part, const Visit& visit) {
-  for (index_t done = 0; done < part.count; done += block_size<Target>) {
-    T buffer[block_size<Target>];
-    const index_t count = std::min(block_size<Target>, part.count - done);
-    visit(view_elements<Target>(buffer, element_at(in, part.first + done * part.stride), in.type, count, part.stride),
-          count, done);
-  }
-}
 
 /// Calls `visit(from, to, count, done)`, which fills `to`, and stores that in the same run of `out`.
 template <class Target, class T, class Visit>

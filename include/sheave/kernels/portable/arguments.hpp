@@ -7,12 +7,15 @@
 #include <limits>
 
 #include "sheave/kernels/extents.hpp"
+#include "sheave/kernels/lines.hpp"
 #include "sheave/kernels/portable/signatures.hpp"
 #include "sheave/kernels/region.hpp"
 
 namespace sheave::portable {
 
+using kernels::lines;
 using kernels::region;
+using kernels::wrap;
 using runtime::dims;
 using runtime::invalid;
 using runtime::shape_view;
@@ -24,12 +27,6 @@ constexpr bool is_moderate(std::int64_t x) { return x >= -largest_size && x <= l
 
 /// -1, which `resize` refuses, for what no dimension can be.
 constexpr index_t as_size(std::int64_t x) { return x >= 0 && x <= largest_size ? static_cast<index_t>(x) : -1; }
-
-/// Counts a negative `dim` from the end. False unless it then is one of `rank` dimensions.
-constexpr bool wrap(std::int64_t& dim, std::size_t rank) {
-  if (dim < 0) dim += static_cast<std::int64_t>(rank);
-  return dim >= 0 && dim < static_cast<std::int64_t>(rank);
-}
 
 [[gnu::cold]] inline status bad_dimension() { return invalid("a dimension is out of range"); }
 [[gnu::cold]] inline status bad_shapes() { return invalid("the shapes do not fit each other"); }
@@ -57,16 +54,6 @@ inline dims with_new_dimension(shape_view sizes, std::int64_t dim, index_t size)
   for (const index_t inner : sizes.subspan(static_cast<std::size_t>(dim))) shape.push_back(inner);
   return shape;
 }
-
-/// A tensor as (outer, size, inner) around one dimension.
-struct around {
-  index_t outer, size, inner;
-
-  around(shape_view sizes, std::int64_t dim)
-      : outer(runtime::product(sizes.first(static_cast<std::size_t>(dim)))),
-        size(sizes[static_cast<std::size_t>(dim)]),
-        inner(runtime::product(sizes.subspan(static_cast<std::size_t>(dim) + 1))) {}
-};
 
 /// Widens `shape` to what it and `other` broadcast to. False if they do not.
 [[gnu::noinline]] inline bool broadcast_with(dims& shape, shape_view other) {

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "sheave/kernels/arithmetic_functions.hpp"
 #include "sheave/kernels/portable/signatures.hpp"
+#include "sheave/kernels/real_functions.hpp"
 #include "sheave/kernels/simd/rows.hpp"
 
 namespace sheave::portable {
@@ -49,6 +49,35 @@ T between(const tensor& a, index_t a_start, const tensor& b, index_t b_start, T 
   return p == 2 ? std::sqrt(total) : std::pow(total, 1 / p);
 }
 
+/// Stores the distances from one row of `a` to `count` rows of `b`. Rows too short to fill a register are taken side by
+/// side.
+template <class Target, class T>
+void from_row(const tensor& a, index_t row, const tensor& b, index_t first, index_t count, T p, const tensor& out,
+              index_t position) {
+  constexpr index_t block = kernels::block_size<Target>;
+  const index_t length = a.sizes.back();
+  index_t done = 0;
+  for (; Target::tuned_for_speed && length <= 16 && p == 2 && count - done >= 8; done += block) {
+    T totals[block];
+    T column[block];
+    const index_t size = std::min(block, count - done);
+    std::fill_n(totals, size, T{});
+    for (index_t k = 0; k < length; ++k) {
+      kernels::load_elements<Target>(column, kernels::element_at(b, (first + done) * length + k), b.type, size, length);
+      const auto added =
+          [own = kernels::load_element<Target, T>(a, row * length + k)]<class V>(const V& total, const V& x)
+              SHEAVE_INLINE { return total + kernels::fn::squared_distance::of(x, V(own)); };
+      kernels::transform<Target>(totals, size, added, totals, column);
+    }
+    const T* const inputs[] = {totals};
+    kernels::map_run<Target, kernels::fn::sqrt_of>(totals, inputs, size);
+    kernels::store_elements<Target>(kernels::element_at(out, position + done), out.type, totals, size);
+  }
+  for (; done < count; ++done)
+    kernels::store_element<Target>(out, position + done,
+                                   between<Target>(a, row * length, b, (first + done) * length, p));
+}
+
 }  // namespace distances
 
 struct cdist {
@@ -79,10 +108,7 @@ struct cdist {
             for (index_t row = first; row < last; ++row) {
               const index_t a = kernels::axis_cursor(left_rows, row * columns).offset();
               const index_t b = kernels::axis_cursor(right_rows, row * columns).offset();
-              for (index_t i = 0; i < columns; ++i) {
-                const T distance = distances::between<Target>(x1, a * length, x2, (b + i) * length, static_cast<T>(p));
-                kernels::store_element<Target>(out, row * columns + i, distance);
-              }
+              distances::from_row<Target>(x1, a, x2, b, columns, static_cast<T>(p), out, row * columns);
             }
           });
       return status{};
@@ -102,15 +128,11 @@ struct pdist {
     }
     SHEAVE_TRY(out.resize(runtime::dims{twice / 2}));
     const index_t rows = self.sizes[0];
-    const index_t length = self.sizes[1];
     return kernels::with_floating_type<Target>(out.type, [&]<class T>(T) {
       kernels::parallel_for<Target>(host.threads, rows, self.numel() / 2, [&](index_t first, index_t last) {
         for (index_t a = first; a < last; ++a) {
-          index_t position = (twice - (rows - a) * (rows - a - 1)) / 2;
-          for (index_t b = a + 1; b < rows; ++b) {
-            const T distance = distances::between<Target>(self, a * length, self, b * length, static_cast<T>(p));
-            kernels::store_element<Target>(out, position++, distance);
-          }
+          const index_t position = (twice - (rows - a) * (rows - a - 1)) / 2;
+          distances::from_row<Target>(self, a, self, a + 1, rows - a - 1, static_cast<T>(p), out, position);
         }
       });
       return status{};

@@ -100,16 +100,16 @@ class selection {
 
 /// `out` has the shape of `self`, with that of `index` in place of the middle dimension.
 template <class Target>
-status take_rows(const tensor& self, around parts, const tensor& index, const tensor& out) {
+status take_rows(const tensor& self, const lines& parts, const tensor& index, const tensor& out) {
   if (out.numel() == 0) return {};
   if (!kernels::holds_positions(index)) return bad_index_dtype();
   const index_t count = index.numel();
   const tensor flat{index.data, {&count, 1}, index.type};
-  kernels::picker rows{&flat, {parts.size, parts.inner}};
+  kernels::picker rows{&flat, {parts.length, parts.inner}};
   kernels::picking job{region(self, {}), region(out, {}), {&rows, 1}};
   job.indexed.push_back(count, 0);
   job.plain.push_back(count, parts.inner);
-  job.kept.push_back({parts.outer, count * parts.inner, parts.size * parts.inner});
+  job.kept.push_back({parts.outer, count * parts.inner, parts.length * parts.inner});
   job.kept.push_back({parts.inner, 1, 1});
   return kernels::pick_and_move<Target>(job);
 }
@@ -129,21 +129,26 @@ inline bool cut_to(region& part, shape_view index, std::int64_t free_dim = -1) {
 template <class Target>
 status along_dimension(const tensor& indexed, std::int64_t dim, const tensor& index, region plain,
                        std::optional<kernels::combination> how) {
-  region lines(indexed, sizes_or_one(indexed));
-  if (!wrap(dim, lines.rank())) return bad_dimension();
+  region whole(indexed, sizes_or_one(indexed));
+  if (!wrap(dim, whole.rank())) return bad_dimension();
   if (index.numel() == 0) return {};
   if (!kernels::holds_positions(index)) return bad_index_dtype();
-  kernels::picker places{&index, {lines.sizes[dim], lines.strides[dim]}};
+  kernels::picker places{&index, {whole.sizes[dim], whole.strides[dim]}};
   if (plain.rank() == 0) plain.push_back(1, 0);
-  if (!cut_to(lines, sizes_or_one(index), dim) || !cut_to(plain, sizes_or_one(index))) return bad_shapes();
+  if (!cut_to(whole, sizes_or_one(index), dim) || !cut_to(plain, sizes_or_one(index))) return bad_shapes();
   kernels::picking job{
-      lines, plain, {&places, 1}, {}, how.has_value(), false, how.value_or(kernels::combination::replace)};
+      whole, plain, {&places, 1}, {}, how.has_value(), false, how.value_or(kernels::combination::replace)};
   if constexpr (Target::tuned_for_speed) {
-    if (indexed.type == f32 && plain.type == f32 && index.type == i64) {
-      if (!how) return kernels::pick_floats(job, [](float from, float& to) { to = from; });
-      if (how == kernels::combination::replace)
-        return kernels::pick_floats(job, [](float& to, float from) { to = from; });
-      if (how == kernels::combination::sum) return kernels::pick_floats(job, [](float& to, float from) { to += from; });
+    if (indexed.type == plain.type && index.type == i64) {
+      if (job.how == kernels::combination::replace) {
+        return kernels::with_width(size_of(plain.type), [&job](auto width) {
+          using element = std::array<std::byte, width>;
+          return job.scatters ? kernels::pick_each<element>(job, [](element& to, const element& from) { to = from; })
+                              : kernels::pick_each<element>(job, [](const element& from, element& to) { to = from; });
+        });
+      }
+      if (how == kernels::combination::sum && plain.type == f32)
+        return kernels::pick_each<float>(job, [](float& to, float from) { to += from; });
     }
   }
   return kernels::pick_and_combine<Target>(job);
@@ -161,7 +166,9 @@ status scatter_number(const tensor& out, std::int64_t dim, const tensor& index, 
 /// Divides each element that `index` names by how often it does, plus `extra`. It counts a block of places at a time.
 template <class Target, class T>
 status divide_by_counts(const tensor& out, std::int64_t dim, const tensor& index, index_t extra) {
-  constexpr index_t block = 8 * kernels::block_size<Target>;
+  constexpr index_t block = (Target::tuned_for_speed ? 32 : 8) * kernels::block_size<Target>;
+  // Places outside the block are counted in these by turns, which spares a branch that cannot be predicted.
+  constexpr index_t spares = 8;
   const region places(out, sizes_or_one(out));
   const region names(index, sizes_or_one(index));
   kernels::copy_axes lines;
@@ -171,11 +178,11 @@ status divide_by_counts(const tensor& out, std::int64_t dim, const tensor& index
   lines.for_each([&](index_t line, index_t index_line) {
     for (index_t first = 0; first < places.sizes[dim]; first += block) {
       const index_t size = std::min(block, places.sizes[dim] - first);
-      std::int32_t counts[block];
-      std::fill_n(counts, size, 0);
+      std::int32_t counts[block + spares];
+      std::fill_n(counts, size + spares, 0);
       for (index_t i = 0; i < names.sizes[dim]; ++i) {
         const std::int64_t named = kernels::position_at(index, index_line + i * names.strides[dim]);
-        if (named >= first && named < first + size) ++counts[named - first];
+        ++counts[std::min<std::uint64_t>(static_cast<std::uint64_t>(named) - first, size + i % spares)];
       }
       for (index_t i = 0; i < size; ++i) {
         if (counts[i] == 0) continue;
@@ -250,7 +257,7 @@ struct index_select {
     dims shape = self.sizes;
     shape[dim] = index.numel();
     SHEAVE_TRY(out.resize(shape));
-    return detail::take_rows<Target>(self, {sizes_or_one(self), dim}, index, out);
+    return detail::take_rows<Target>(self, lines::around(self.sizes, dim), index, out);
   }
 };
 
@@ -264,7 +271,7 @@ struct embedding {
     dims shape = indices.sizes;
     shape.push_back(weight.sizes[1]);
     SHEAVE_TRY(out.resize(shape));
-    return detail::take_rows<Target>(weight, {weight.sizes, 0}, indices, out);
+    return detail::take_rows<Target>(weight, lines::around(weight.sizes, 0), indices, out);
   }
 };
 

@@ -10,6 +10,7 @@
 
 #include "sheave/kernels/portable/arguments.hpp"
 #include "sheave/kernels/runs.hpp"
+#include "sheave/kernels/transform.hpp"
 
 namespace sheave::portable {
 
@@ -24,32 +25,32 @@ struct softmax_of {
       return bad_dtypes();
     SHEAVE_TRY(out.resize(self.sizes));
     if (out.numel() == 0) return {};
-    const around parts(sizes_or_one(self), dim);
-    kernels::parallel_for<Target>(host.threads, parts.outer, 4 * parts.size * parts.inner,
+    const lines parts = lines::around(self.sizes, dim);
+    kernels::parallel_for<Target>(host.threads, parts.outer, 4 * parts.length * parts.inner,
                                   [&](index_t first, index_t last) {
                                     for (index_t i = first; i < last; ++i)
-                                      matrix<Target>(self, out, i * parts.size * parts.inner, parts);
+                                      matrix<Target>(self, out, i * parts.length * parts.inner, parts);
                                   });
     return {};
   }
 
  private:
   template <class Target>
-  static void matrix(const tensor& self, const tensor& out, index_t first, around parts) {
+  static void matrix(const tensor& self, const tensor& out, index_t first, const lines& parts) {
     if constexpr (Target::has(f32)) {
       if (self.type == f32 && out.type == f32) {
         const float* from = self.as<float>() + first;
         if constexpr (Target::tuned_for_speed) {
           constexpr auto kind = Logarithm ? kernels::softmax_kind::logarithm : kernels::softmax_kind::plain;
-          if (parts.inner == 1) return kernels::softmax_row<Target>(from, out.as<float>() + first, parts.size, kind);
+          if (parts.inner == 1) return kernels::softmax_row<Target>(from, out.as<float>() + first, parts.length, kind);
         }
-        return kernels::softmax_columns<Target, Logarithm>(from, out.as<float>() + first, parts.size, parts.inner);
+        return kernels::softmax_columns<Target, Logarithm>(from, out.as<float>() + first, parts.length, parts.inner);
       }
     }
     if constexpr (Target::has(f16) || Target::has(bf16) || Target::has(f64)) {
       static_cast<void>(kernels::with_floating_type<Target>(self.type, [&]<class T>(T) -> status {
         for (index_t i = 0; i < parts.inner; ++i)
-          kernels::softmax_run<Target, T>(self, out, {first + i, parts.size, parts.inner}, Logarithm);
+          kernels::softmax_run<Target, T>(self, out, {first + i, parts.length, parts.inner}, Logarithm);
         return {};
       }));
     }
@@ -106,9 +107,12 @@ struct normalization {
   template <class Target>
   status by_running_statistics(context& host, const tensor* running_mean, const tensor* running_var) const {
     if (input.rank() < 2 || running_mean == nullptr || running_var == nullptr) return bad_shapes();
-    const around parts(input.sizes, 1);
-    SHEAVE_TRY(prepare<Target>(parts.size, dims{0}, running_mean, running_var));
-    return for_each<Target>(host, dims{parts.size}, [&]<class T>(T, index_t number) {
+    const lines parts = lines::around(input.sizes, 1);
+    SHEAVE_TRY(prepare<Target>(parts.length, dims{0}, running_mean, running_var));
+    if constexpr (Target::tuned_for_speed) {
+      if (parts.inner == 1) return vectors<Target>(host, parts, *running_mean, *running_var);
+    }
+    return for_each<Target>(host, dims{parts.length}, [&]<class T>(T, index_t number) {
       const T variance = kernels::load_element<Target, T>(*running_var, number);
       whole_channel<Target, T>(parts, number, kernels::load_element<Target, T>(*running_mean, number),
                                1 / std::sqrt(variance + static_cast<T>(eps)));
@@ -118,12 +122,12 @@ struct normalization {
   template <class Target>
   status by_batch_statistics(context& host) const {
     if (input.rank() < 2) return bad_shapes();
-    const around parts(input.sizes, 1);
-    SHEAVE_TRY(prepare<Target>(parts.size, dims{parts.size}));
-    return for_each<Target>(host, dims{parts.size}, [&]<class T>(T, index_t number) {
+    const lines parts = lines::around(input.sizes, 1);
+    SHEAVE_TRY(prepare<Target>(parts.length, dims{parts.length}));
+    return for_each<Target>(host, dims{parts.length}, [&]<class T>(T, index_t number) {
       kernels::running_moments<Target, T> found;
       for (index_t i = 0; i < parts.outer && parts.inner > 0; ++i)
-        found.add(input, {(i * parts.size + number) * parts.inner, parts.inner});
+        found.add(input, {(i * parts.length + number) * parts.inner, parts.inner});
       whole_channel<Target, T>(parts, number, found.mean, record(number, found));
     });
   }
@@ -183,6 +187,34 @@ struct normalization {
     });
   }
 
+  /// Normalizes a batch of vectors, a block of channels at a time, so that memory is read in order.
+  template <class Target>
+  status vectors(context& host, const lines& parts, const tensor& means, const tensor& variances) const {
+    constexpr index_t block = kernels::block_size<Target>;
+    return for_each<Target>(host, dims{(parts.length + block - 1) / block}, [&]<class T>(T, index_t number) {
+      const index_t first = number * block;
+      const index_t count = std::min(block, parts.length - first);
+      const auto load = [=](T* to, const tensor* from, T absent) {
+        if (from == nullptr) return static_cast<void>(std::fill_n(to, count, absent));
+        kernels::load_elements<Target>(to, kernels::element_at(*from, first), from->type, count);
+      };
+      T centres[block], spreads[block], factors[block], shifts[block];
+      load(centres, &means, 0);
+      load(spreads, &variances, 1);
+      load(factors, weight, 1);
+      load(shifts, bias, 0);
+      for (index_t i = 0; i < count; ++i) factors[i] /= std::sqrt(spreads[i] + static_cast<T>(eps));
+      const auto normalized = []<class V>(const V& x, const V& centre, const V& factor, const V& shift)
+                                  SHEAVE_INLINE { return (x - centre) * factor + shift; };
+      for (index_t row = 0; row < parts.outer; ++row) {
+        kernels::transform_run<Target, T>(
+            input, out, {row * parts.length + first, count}, [&](const T* from, T* to, index_t, index_t) {
+              kernels::transform<Target>(to, count, normalized, from, centres, factors, shifts);
+            });
+      }
+    });
+  }
+
   /// Calls `visit(T{}, i)` for each position in the shape `parts`.
   template <class Target, class Visit>
   status for_each(context& host, shape_view parts, const Visit& visit) const {
@@ -198,10 +230,10 @@ struct normalization {
 
   /// Normalizes one channel throughout the batch. A batch of vectors has it as one strided run.
   template <class Target, class T>
-  void whole_channel(around parts, index_t number, T centre, T factor) const {
-    if (parts.inner == 1) return channel<Target>(number, {number, parts.outer, parts.size}, centre, factor);
+  void whole_channel(const lines& parts, index_t number, T centre, T factor) const {
+    if (parts.inner == 1) return channel<Target>(number, {number, parts.outer, parts.length}, centre, factor);
     for (index_t i = 0; i < parts.outer && parts.inner > 0; ++i)
-      channel<Target>(number, {(i * parts.size + number) * parts.inner, parts.inner}, centre, factor);
+      channel<Target>(number, {(i * parts.length + number) * parts.inner, parts.inner}, centre, factor);
   }
 };
 
@@ -258,8 +290,8 @@ struct group_norm {
   static status run(context& host, const tensor& input, std::int64_t num_groups, const tensor* weight,
                     const tensor* bias, double eps, unused /*cudnn_enabled*/, tensor& out) {
     if (input.rank() < 2) return bad_shapes();
-    const around parts(input.sizes, 1);
-    const dims shape{parts.outer, parts.size, parts.inner};
+    const lines parts = lines::around(input.sizes, 1);
+    const dims shape{parts.outer, parts.length, parts.inner};
     return detail::normalization{input, weight, bias, eps, out}.groups<Target>(host, shape, as_size(num_groups));
   }
 };

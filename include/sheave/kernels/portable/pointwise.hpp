@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <cstring>
 #include <limits>
 #include <optional>
 #include <string_view>
@@ -73,40 +72,11 @@ struct scaling {
   }
 };
 
-/// Masks of one shape are combined as the bytes that they are, which is four times less work than as floats.
-template <class Function>
-struct logical {
-  template <class Target>
-  static status apply(context& host, map_operand self, map_operand other, tensor& out) {
-    const auto is_mask = [&out](const tensor* x) {
-      return x != nullptr && x->type == boolean && x->numel() == out.numel();
-    };
-    if constexpr (Target::tuned_for_speed) {
-      SHEAVE_TRY(kernels::resize_to_broadcast({self, other}, out));
-      if (is_mask(self.tensor) && is_mask(other.tensor) && is_mask(&out)) {
-        combine(self.tensor->as<std::uint8_t>(), other.tensor->as<std::uint8_t>(), out.as<std::uint8_t>(), out.numel());
-        return {};
-      }
-    }
-    return map<Target, Function>(host, {self, other}, out);
-  }
-
-  static void combine(const std::uint8_t* a, const std::uint8_t* b, std::uint8_t* out, index_t count) {
-    constexpr index_t group = 32;
-    index_t done = 0;
-    for (std::uint8_t results[group]; done + group <= count; done += group) {
-      for (index_t i = 0; i < group; ++i) results[i] = Function::of(a[done + i], b[done + i]);
-      std::memcpy(out + done, results, group);
-    }
-    for (; done < count; ++done) out[done] = Function::of(a[done], b[done]);
-  }
-};
-
 template <class OnBits, class OnBools>
 struct bitwise {
   template <class Target>
   static status apply(context& host, map_operand self, map_operand other, tensor& out) {
-    return out.type == boolean ? logical<OnBools>::template apply<Target>(host, self, other, out)
+    return out.type == boolean ? map<Target, OnBools>(host, {self, other}, out)
                                : map<Target, OnBits>(host, {self, other}, out);
   }
 };
@@ -122,6 +92,20 @@ struct raising {
     if (wanted == -0.5) return map<Target, fn::reciprocal_root>(host, {self}, out);
     if (wanted == -1) return map<Target, fn::reciprocal>(host, {self}, out);
     return map<Target, fn::power>(host, {self, exponent}, out);
+  }
+};
+
+/// `exp2` and `ldexp` arrive as powers of two.
+struct exponentiation {
+  template <class Target>
+  static status apply(context& host, map_operand base, map_operand exponent, tensor& out) {
+    if constexpr (Target::tuned_for_speed) {
+      const bool is_two = base.tensor == nullptr ? base.constant.as<double>() == 2
+                                                 : base.tensor->numel() == 1 && Target::has(base.tensor->type) &&
+                                                       kernels::load_element<Target, double>(*base.tensor, 0) == 2;
+      if (is_two && is_floating(out.type)) return map<Target, fn::power_of_two>(host, {exponent, base}, out);
+    }
+    return map<Target, fn::power>(host, {base, exponent}, out);
   }
 };
 
@@ -195,7 +179,7 @@ struct logical_not {
 
   template <class Target>
   static status run(context& host, const tensor& self, tensor& out) {
-    return kernels::map<Target, fn::same>(host, {self, kernels::parameter(number{0})}, out);
+    return kernels::map<Target, fn::just_one>(host, {self, kernels::parameter(number{1})}, out);
   }
 };
 
@@ -339,9 +323,9 @@ using arithmetic_kernels =
                 binary<"floor_divide.out", operation::scaling<fn::floored_quotient>>,
                 tensor_and_scalar<"fmod", operation::in_order<fn::truncated_remainder>>,
                 tensor_and_scalar<"remainder", operation::in_order<fn::floored_remainder>>,
-                binary<"pow.Tensor_Tensor_out", operation::in_order<fn::power>>,
+                binary<"pow.Tensor_Tensor_out", operation::exponentiation>,
                 binary<"pow.Tensor_Scalar_out", operation::raising, number>,
-                binary<"pow.Scalar_out", operation::in_order<fn::power>, const tensor&, number>,
+                binary<"pow.Scalar_out", operation::exponentiation, const tensor&, number>,
                 binary<"atan2.out", operation::in_order<fn::atan2_of>>,
                 binary<"copysign.out", operation::in_order<fn::copysign_of>>,
                 binary<"nextafter.out", operation::in_order<fn::nextafter_of>>,
@@ -355,8 +339,8 @@ using logic_kernels = kernel_list<
     tensor_and_scalar<"lt", operation::in_order<fn::less>>, tensor_and_scalar<"gt", operation::swapped<fn::less>>,
     tensor_and_scalar<"le", operation::in_order<fn::less_or_same>>,
     tensor_and_scalar<"ge", operation::swapped<fn::less_or_same>>,
-    binary<"logical_and.out", operation::logical<fn::both>>, binary<"logical_or.out", operation::logical<fn::either>>,
-    binary<"logical_xor.out", operation::logical<fn::just_one>>,
+    binary<"logical_and.out", operation::in_order<fn::both>>, binary<"logical_or.out", operation::in_order<fn::either>>,
+    binary<"logical_xor.out", operation::in_order<fn::just_one>>,
     tensor_and_scalar<"bitwise_and", operation::bitwise<fn::bits_of_both, fn::both>>,
     tensor_and_scalar<"bitwise_or", operation::bitwise<fn::bits_of_either, fn::either>>,
     tensor_and_scalar<"bitwise_xor", operation::bitwise<fn::bits_of_just_one, fn::just_one>>,

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "sheave/kernels/map.hpp"
+#include "sheave/kernels/gather.hpp"
 #include "sheave/kernels/pooling.hpp"
 #include "sheave/kernels/portable/windows.hpp"
 
@@ -21,7 +21,7 @@ struct window_lists {
     const std::int64_t kernel = entry(size, dim, rank, -1);
     const window w{kernel, entry(stride, dim, rank, kernel), entry(padding, dim, rank, 0),
                    entry(dilation, dim, rank, 1)};
-    return axis_of(w, input, is_valid(w, input) ? as_size(w.places(input, ceil_mode)) : -1);
+    return is_valid(w, input) ? axis_of(w, input, ceil_mode) : kernels::window_axis{input, -1};
   }
 };
 
@@ -160,13 +160,9 @@ struct col2im {
             line % high.output * high.stride - high.padding + tap / wide.kernel % high.kernel * high.dilation;
         if (y < 0 || y >= high.input) continue;
         const index_t row = (tap / wide.kernel / high.kernel * high.input + y) * wide.input;
-        for (index_t i = 0, x = tap % wide.kernel * wide.dilation - wide.padding; i < wide.output;
-             ++i, x += wide.stride) {
-          if (x < 0 || x >= wide.input) continue;
-          const T added = kernels::load_element<Target, T>(self, line * wide.output + i);
-          kernels::store_element<Target>(out, row + x,
-                                         kernels::wrapping_add(kernels::load_element<Target, T>(out, row + x), added));
-        }
+        const kernels::tap_run part = wide.reading(tap % wide.kernel);
+        kernels::combine_run<Target>(&kernels::map_run<Target, kernels::fn::plus, T>, out, row + part.input, self,
+                                     line * wide.output + part.output, {part.count, wide.stride, 1});
       }
       return {};
     });

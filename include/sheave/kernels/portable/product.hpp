@@ -187,10 +187,10 @@ struct convolution {
       const std::int64_t extra = transposed ? detail::entry(output_padding, dim, rank, 0) : 0;
       const index_t size = image[dim + 1];
       if (!detail::is_valid(w, size) || as_size(extra) < 0) return detail::bad_window();
-      const index_t places = as_size(transposed ? w.covered(size) + extra : w.places(size));
-      if (places <= 0 || !detail::is_valid(w, places)) return detail::bad_window();
-      shape.push_back(places);
-      sizes.axes[3 - rank + dim] = detail::axis_of(w, size, places);
+      kernels::window_axis& axis = sizes.axes[3 - rank + dim] = detail::axis_of(w, size);
+      if (transposed) axis.output = as_size(w.covered(size) + extra);
+      if (axis.output <= 0 || !detail::is_valid(w, axis.output)) return detail::bad_window();
+      shape.push_back(axis.output);
     }
     SHEAVE_TRY(out.resize(shape_view(shape).last(input.rank())));
     if (out.numel() == 0) return {};

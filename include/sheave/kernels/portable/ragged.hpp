@@ -217,7 +217,8 @@ struct embedding_bag {
         const T* x = kernels::view_elements<Target>(buffer, kernels::element_at(weight, as_size(row) * width + column),
                                                     weight.type, count);
         const T factor = per_sample_weights != nullptr ? kernels::load_element<Target, T>(*per_sample_weights, i) : 1;
-        for (index_t j = 0; j < count && mode != 2; ++j) result[j] += factor * x[j];
+        const auto added = [factor]<class V>(const V& sum, const V& next) SHEAVE_INLINE { return sum + next * factor; };
+        if (mode != 2) kernels::transform<Target>(result, count, added, result, x);
         for (index_t j = 0; j < count && mode == 2; ++j) {
           if (members > 0 && !(x[j] > result[j])) continue;
           result[j] = x[j];
@@ -225,7 +226,8 @@ struct embedding_bag {
         }
         ++members;
       }
-      for (index_t j = 0; j < count && mode == 1 && members > 0; ++j) result[j] /= static_cast<T>(members);
+      const auto averaged = [members]<class V>(const V& sum) SHEAVE_INLINE { return sum / static_cast<T>(members); };
+      if (mode == 1 && members > 0) kernels::transform<Target>(result, count, averaged, result);
       kernels::set_position(bag_size, bag, members);
       kernels::store_elements<Target>(kernels::element_at(out, bag * width + column), out.type, result, count);
       return {};

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <string_view>
 
@@ -76,21 +75,11 @@ struct extreme {
   template <class Target>
   static status apply(context& host, const tensor& self, optional_dims dims, bool keepdim, tensor& out) {
     SHEAVE_TRY(kernels::with_compute_type<Target>(self.type, [&]<class T>(T) {
-      using limits = std::numeric_limits<T>;
-      constexpr T highest = limits::has_infinity ? limits::infinity() : limits::max();
-      constexpr T lowest = limits::has_infinity ? -limits::infinity() : limits::lowest();
       using combine = std::conditional_t<Largest, fn::larger, fn::smaller>;
       return fold_into<Target, T>(host, self, dims, keepdim, out, kernels::reducer_of<Target, T, combine>,
-                                  Largest ? lowest : highest, false);
+                                  Largest ? fn::lowest<T> : fn::highest<T>, false);
     }));
     return self.numel() == 0 && out.numel() != 0 ? runtime::invalid("there is no element to pick") : status{};
-  }
-};
-
-struct squared_distance : kernels::map_function<2, kernels::domain::floats> {
-  template <class V>
-  SHEAVE_INLINE static V of(const V& x, const V& center) {
-    return (x - center) * (x - center);
   }
 };
 
@@ -111,8 +100,8 @@ template <class Target>
       T squares[kernels::block_size<Target>];
       plan.fold<Target, T>(host, kernels::reducer_of<Target, T, fn::plus>, 0, means, first, count);
       for (index_t i = 0; i < count; ++i) means[i] /= terms;
-      plan.fold<Target, T>(host, kernels::reducer_of<Target, T, fn::plus, squared_distance>, 0, squares, first, count,
-                           means);
+      plan.fold<Target, T>(host, kernels::reducer_of<Target, T, fn::plus, fn::squared_distance>, 0, squares, first,
+                           count, means);
       // The distances from a rounded mean do not sum to zero, and what they do sum to corrects the squares.
       plan.fold<Target, T>(host, kernels::reducer_of<Target, T, fn::plus, fn::minus>, 0, drifts, first, count, means);
       for (index_t i = 0; i < count; ++i) {

@@ -31,45 +31,110 @@ struct log_sum_exp {
   }
 };
 
-/// PyTorch carries the total of floats in double.
-template <class Target, class T>
-using carried = std::conditional_t<std::floating_point<T> && Target::has(f64), double, T>;
+// A rule is what a scan knows of one line: a `value`, perhaps a `position`, and how a later element changes them.
 
-template <class Combine, class Total, class T>
-T advance(Total& total, T x, bool is_first) {
-  total = is_first ? Total{x} : Combine::of(total, Total{x});
-  return static_cast<T>(total);
-}
+template <class Combine, class Total>
+struct total {
+  static constexpr bool reports_each_step = true;
+  Total value;
 
-template <class Target, class Combine, class T>
-void scan_lines(context& host, const tensor& self, const kernels::lines& along, tensor& out) {
-  along.for_each<Target>(host, [&](index_t line) {
-    carried<Target, T> total = 0;
-    along.read<Target, T>(self, line, [&](const T* x, index_t first, index_t count) {
-      T results[kernels::block_size<Target>];
-      for (index_t i = 0; i < count; ++i) results[i] = advance<Combine>(total, x[i], first + i == 0);
-      along.write<Target>(out, line, results, first, count);
+  static total from(Total first) { return {first}; }
+  void advance(Total x, index_t /*step*/) { value = Combine::of(value, x); }
+};
+
+/// Of equal elements, one that is `Running` takes the last.
+template <bool Largest, bool Running, class T>
+struct extreme {
+  static constexpr bool reports_each_step = Running;
+  T value;
+  std::int64_t position;
+
+  static extreme from(T first) { return {first, 0}; }
+
+  void advance(T x, index_t step) {
+    if (Running ? !beats<Largest>(value, x) : beats<Largest>(x, value)) [[unlikely]]
+      *this = {x, step};
+  }
+};
+
+/// Follows a rule along each line, and reads memory in order whichever dimension that is.
+template <class Target, class T, class Rule>
+struct scan {
+  static constexpr index_t block = kernels::block_size<Target>;
+
+  const tensor& self;
+  const kernels::lines& along;
+  /// Either may be null.
+  const tensor *values, *positions;
+
+  status run(context& host) const {
+    kernels::parallel_for<Target>(
+        host.threads, along.length == 0 ? 0 : along.count(), along.length,
+        [this](index_t first, index_t last) { along.inner == 1 ? rows(first, last) : columns(first, last); });
+    return {};
+  }
+
+ private:
+  /// What the rule held at a block of neighbouring places.
+  struct reports {
+    T values[block];
+    std::int64_t positions[block];
+
+    void set(index_t slot, const Rule& state) {
+      values[slot] = static_cast<T>(state.value);
+      if constexpr (requires { state.position; }) positions[slot] = state.position;
+    }
+  };
+
+  void store(const reports& found, index_t first, index_t count) const {
+    if (values != nullptr)
+      kernels::store_elements<Target>(kernels::element_at(*values, first), values->type, found.values, count);
+    if (positions != nullptr) std::copy_n(found.positions, count, positions->as<std::int64_t>() + first);
+  }
+
+  /// Lines that follow one another are read as one, so that short ones share a block.
+  void rows(index_t line, index_t last) const {
+    const index_t length = along.length;
+    const index_t origin = line * length;
+    Rule unfinished{};
+    kernels::read_run<Target, T>(self, {origin, (last - line) * length}, [&](const T* x, index_t count, index_t done) {
+      reports found;
+      Rule state = unfinished;
+      index_t finished = 0;
+      for (index_t i = 0, start = -(done % length); i < count; start += length) {
+        if (i == start) {
+          state = Rule::from(x[i]);
+          if (Rule::reports_each_step) found.set(i, state);
+          ++i;
+        }
+        for (const index_t end = std::min(count, start + length); i < end; ++i) {
+          state.advance(x[i], i - start);
+          if (Rule::reports_each_step) found.set(i, state);
+        }
+        if (!Rule::reports_each_step && i == start + length) found.set(finished++, state);
+      }
+      unfinished = state;
+      Rule::reports_each_step ? store(found, origin + done, count) : store(found, (origin + done) / length, finished);
     });
-  });
-}
+  }
 
-/// Lines that lie side by side advance together, so that memory is read in order.
-template <class Target, class Combine, class T>
-void scan_columns(context& host, const tensor& self, const kernels::lines& along, tensor& out) {
-  const index_t lines = along.length == 0 ? 0 : along.count();
-  kernels::parallel_for<Target>(host.threads, lines, along.length, [&](index_t line, index_t last) {
-    carried<Target, T> totals[kernels::block_size<Target>];
-    T row[kernels::block_size<Target>];
+  /// Lines that lie side by side advance together.
+  void columns(index_t line, index_t last) const {
+    Rule states[block];
+    reports found;
     for (index_t count = 0; line < last; line += count) {
-      count = std::min({kernels::block_size<Target>, last - line, along.inner - line % along.inner});
-      for (index_t step = 0, at = along.start(line, along.length); step < along.length; ++step, at += along.inner) {
-        const T* x = kernels::view_elements<Target>(row, kernels::element_at(self, at), self.type, count);
-        for (index_t i = 0; i < count; ++i) row[i] = advance<Combine>(totals[i], x[i], step == 0);
-        kernels::store_elements<Target>(kernels::element_at(out, at), out.type, row, count);
+      count = std::min({block, last - line, along.inner - line % along.inner});
+      for (index_t step = 0, at = along[line].first; step < along.length; ++step, at += along.inner) {
+        const T* x = kernels::view_elements<Target>(found.values, kernels::element_at(self, at), self.type, count);
+        for (index_t i = 0; i < count && step == 0; ++i) states[i] = Rule::from(x[i]);
+        for (index_t i = 0; i < count && step != 0; ++i) states[i].advance(x[i], step);
+        if (!Rule::reports_each_step && step + 1 < along.length) continue;
+        for (index_t i = 0; i < count; ++i) found.set(i, states[i]);
+        store(found, Rule::reports_each_step ? at : line, count);
       }
     }
-  });
-}
+  }
+};
 
 /// `values` may be null.
 template <class Target, bool Largest>
@@ -89,22 +154,7 @@ template <class Target, bool Largest>
   if (values != nullptr) SHEAVE_TRY(values->resize(shape));
   SHEAVE_TRY(positions.resize(shape));
   return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) {
-    along.for_each<Target>(host, [&](index_t line) {
-      T best{};
-      index_t position = 0;
-      along.read<Target, T>(self, line, [&](const T* x, index_t first, index_t count) {
-        if (first == 0) best = x[0];
-        for (index_t i = 0; i < count; ++i) {
-          if (beats<Largest>(x[i], best)) [[unlikely]] {
-            best = x[i];
-            position = first + i;
-          }
-        }
-      });
-      if (values != nullptr) kernels::store_element<Target>(*values, line, best);
-      positions.as<std::int64_t>()[line] = position;
-    });
-    return status{};
+    return scan<Target, T, extreme<Largest, false, T>>{self, along, values, &positions}.run(host);
   });
 }
 
@@ -122,12 +172,9 @@ struct running_total {
     SHEAVE_TRY(along.of(self, dim));
     SHEAVE_TRY(out.resize(self.sizes));
     const auto scan = [&]<class T>(T) {
-      if (Target::tuned_for_speed && along.inner > 1) {
-        scanning::scan_columns<Target, Combine, T>(host, self, along, out);
-      } else {
-        scanning::scan_lines<Target, Combine, T>(host, self, along, out);
-      }
-      return status{};
+      // PyTorch carries the total of floats in double.
+      using carried = std::conditional_t<std::floating_point<T> && Target::has(f64), double, T>;
+      return scanning::scan<Target, T, scanning::total<Combine, carried>>{self, along, &out, nullptr}.run(host);
     };
     if constexpr (std::same_as<Combine, scanning::log_sum_exp>) {
       return kernels::with_floating_type<Target>(out.type, scan);
@@ -137,7 +184,6 @@ struct running_total {
   }
 };
 
-/// Of equal elements it takes the last.
 template <fixed_string Name, bool Largest>
 struct running_extreme {
   static constexpr std::string_view name = joined<"aten::", Name, ".out">;
@@ -145,30 +191,13 @@ struct running_extreme {
   template <class Target>
   static status run(context& host, const tensor& self, std::int64_t dim, tensor& values, tensor& indices) {
     kernels::lines along;
-    SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &values, &indices}));
+    SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &values}));
+    if (indices.type != i64) return runtime::invalid("the indices must be int64");
     SHEAVE_TRY(along.of(self, dim));
     SHEAVE_TRY(values.resize(self.sizes));
     SHEAVE_TRY(indices.resize(self.sizes));
     return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) {
-      along.for_each<Target>(host, [&](index_t line) {
-        T best{};
-        std::int64_t position = 0;
-        along.read<Target, T>(self, line, [&](const T* x, index_t first, index_t count) {
-          T bests[kernels::block_size<Target>];
-          std::int64_t positions[kernels::block_size<Target>];
-          for (index_t i = 0; i < count; ++i) {
-            if (first + i == 0 || !scanning::beats<Largest>(best, x[i])) {
-              best = x[i];
-              position = first + i;
-            }
-            bests[i] = best;
-            positions[i] = position;
-          }
-          along.write<Target>(values, line, bests, first, count);
-          along.write<Target>(indices, line, positions, first, count);
-        });
-      });
-      return status{};
+      return scanning::scan<Target, T, scanning::extreme<Largest, true, T>>{self, along, &values, &indices}.run(host);
     });
   }
 };

@@ -55,28 +55,49 @@ struct searchsorted {
     }
     SHEAVE_TRY(out.resize(self.sizes));
     right = right || side == "right";
-    const index_t length = sequence.sizes.back();
     const dtype common = promotion().tensor(sequence.type, 1).tensor(self.type, self.rank()).result();
+    const index_t sharing = shared ? self.numel() : self.sizes.back();
+    const index_t length = sequence.sizes.back();
     return kernels::with_compute_type<Target>(common, [&]<class T>(T) {
       kernels::parallel_for<Target>(host.threads, self.numel(), 16, [&](index_t first, index_t last) {
-        for (index_t i = first; i < last; ++i) {
-          const T x = kernels::load_element<Target, T>(self, i);
-          const index_t origin = shared ? 0 : i / self.sizes.back() * length;
-          index_t low = 0;
-          for (index_t high = length; low < high;) {
-            const index_t middle = low + (high - low) / 2;
-            const std::int64_t place = sorter == nullptr ? middle : sorter->as<std::int64_t>()[origin + middle];
-            const auto inside = static_cast<index_t>(std::clamp<std::int64_t>(place, 0, length - 1));
-            const T bound = kernels::load_element<Target, T>(sequence, origin + inside);
-            const bool before = right ? bound > x : bound >= x;
-            high = before ? middle : high;
-            low = before ? low : middle + 1;
-          }
-          kernels::store_element<Target, std::int64_t>(out, i, low);
+        for (index_t count = 0; first < last; first += count) {
+          count = std::min({kernels::block_size<Target>, last - first, sharing - first % sharing});
+          T buffer[kernels::block_size<Target>];
+          std::int64_t places[kernels::block_size<Target>];
+          const T* x = kernels::view_elements<Target>(buffer, kernels::element_at(self, first), self.type, count);
+          const index_t origin = first / sharing * length;
+          const std::int64_t* order = sorter != nullptr ? sorter->as<std::int64_t>() + origin : nullptr;
+          kernels::with_reader<Target, T>(sequence, [&](const auto read) {
+            bisect<Target>(x, count, length, right, places, [=](index_t place) {
+              if (order != nullptr) place = static_cast<index_t>(std::clamp<std::int64_t>(order[place], 0, length - 1));
+              return read(origin + place);
+            });
+          });
+          kernels::store_elements<Target>(kernels::element_at(out, first), out.type, places, count);
         }
       });
       return status{};
     });
+  }
+
+ private:
+  /// A block of searches take their steps by turns, so that none waits on its loads.
+  template <class Target, class T, class Bound>
+  static void bisect(const T* x, index_t count, index_t length, bool right, std::int64_t* lows, const Bound& bound_at) {
+    index_t spans[kernels::block_size<Target>];
+    std::fill_n(lows, count, 0);
+    std::fill_n(spans, count, length);
+    for (index_t longest = length; longest > 0; longest /= 2) {
+      for (index_t i = 0; i < count; ++i) {
+        const index_t half = spans[i] / 2;
+        const T bound = bound_at(std::min(static_cast<index_t>(lows[i]) + half, length - 1));
+        const index_t beyond = -static_cast<index_t>(right ? !(bound > x[i]) : !(bound >= x[i]));
+        const index_t rest = spans[i] - half;
+        const index_t probed = std::min<index_t>(rest, 1);
+        lows[i] += (half + probed) & beyond;
+        spans[i] = half + ((rest - probed - half) & beyond);
+      }
+    }
   }
 };
 

@@ -30,13 +30,11 @@ using window = kernels::sliding_window<std::int64_t>;
          w.reach() <= most && w.padding <= most && w.stride <= most && size <= most;
 }
 
-inline kernels::window_axis axis_of(const window& w, index_t input, index_t output) {
-  return {input,
-          output,
-          static_cast<index_t>(w.size),
-          static_cast<index_t>(w.stride),
-          static_cast<index_t>(w.padding),
-          static_cast<index_t>(w.dilation)};
+/// For a valid window. It divides in the machine's own width, which spares a 32-bit target a library routine.
+inline kernels::window_axis axis_of(const window& w, index_t input, bool ceil_mode = false) {
+  const kernels::sliding_window<index_t> own{static_cast<index_t>(w.size), static_cast<index_t>(w.stride),
+                                             static_cast<index_t>(w.padding), static_cast<index_t>(w.dilation)};
+  return {input, as_size(own.places(input, ceil_mode)), own.size, own.stride, own.padding, own.dilation};
 }
 
 }  // namespace sheave::portable::detail

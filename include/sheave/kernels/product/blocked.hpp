@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "sheave/kernels/product/tile.hpp"
@@ -52,6 +53,12 @@ struct blocking {
   static constexpr index_t left_rows = tiled ? 4 * tile_height : Target::tuned_for_speed ? 8 : 1;
 };
 
+template <class Sum, index_t Lanes>
+struct wide_sums {
+  typedef Sum type __attribute__((vector_size(Lanes * sizeof(Sum))));  // NOLINT(modernize-use-using): GCC needs it.
+  type raw;
+};
+
 template <class Target, class Sum>
 void add_product(row_major<Sum> left, const Sum* right, Sum* sums, index_t rows, index_t columns, index_t depth) {
   constexpr index_t width = blocking<Target, Sum>::columns;
@@ -68,17 +75,33 @@ void add_product(row_major<Sum> left, const Sum* right, Sum* sums, index_t rows,
                             .c_stride = width,
                             .addend = sums,
                             .addend_stride = width});
-  } else {
-    constexpr index_t chunk = 8;
-    for (index_t row = 0; row < rows; ++row) {
-      for (index_t column = 0; column < columns; column += chunk) {
-        Sum partial[chunk]{};
-        for (index_t k = 0; k < depth; ++k) {
-          const Sum factor = left.data[row * left.stride + k];
-          for (index_t j = 0; j < chunk; ++j) partial[j] += factor * right[k * width + column + j];
+  } else if constexpr (Target::tuned_for_speed) {
+    simd::dispatch<Target>([=]<class Isa>(Isa) SHEAVE_INLINE {
+      // Four registers of sums, which are enough to keep the adders busy.
+      constexpr index_t lanes = Isa::lanes / 2;
+      for (index_t row = 0; row < rows; ++row) {
+        for (index_t column = 0; column < columns; column += 4 * lanes) {
+          wide_sums<Sum, lanes> partial[4], next;
+          Sum* to = sums + row * width + column;
+          SHEAVE_UNROLL for (index_t j = 0; j < 4; ++j) std::memcpy(&partial[j], to + j * lanes, sizeof next);
+          for (index_t k = 0; k < depth; ++k) {
+            SHEAVE_UNROLL for (index_t j = 0; j < 4; ++j) {
+              std::memcpy(&next, right + k * width + column + j * lanes, sizeof next);
+              partial[j].raw += left.data[row * left.stride + k] * next.raw;
+            }
+          }
+          SHEAVE_UNROLL for (index_t j = 0; j < 4; ++j) std::memcpy(to + j * lanes, &partial[j], sizeof next);
         }
-        for (index_t j = 0; j < chunk; ++j) sums[row * width + column + j] += partial[j];
       }
+    });
+  } else {
+    for (index_t row = 0; row < rows; ++row) {
+      Sum partial[width]{};
+      for (index_t k = 0; k < depth; ++k) {
+        const Sum factor = left.data[row * left.stride + k];
+        for (index_t j = 0; j < width; ++j) partial[j] += factor * right[k * width + j];
+      }
+      for (index_t j = 0; j < width; ++j) sums[row * width + j] += partial[j];
     }
   }
 }
@@ -86,7 +109,7 @@ void add_product(row_major<Sum> left, const Sum* right, Sum* sums, index_t rows,
 template <class Target, class Sum, class Operands>
 void compute_patch(const Operands& operands, index_t batch, patch out, index_t total_depth) {
   using block = blocking<Target, Sum>;
-  constexpr std::size_t alignment = block::tiled ? 64 : alignof(Sum);
+  constexpr std::size_t alignment = Target::tuned_for_speed ? 64 : alignof(Sum);
   alignas(alignment) Sum left[block::left_rows * block::depth];
   alignas(alignment) Sum right[block::depth * block::columns];
   alignas(alignment) Sum sums[block::rows * block::columns];

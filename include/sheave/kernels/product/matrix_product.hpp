@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <concepts>
 
+#include "sheave/kernels/convert.hpp"
 #include "sheave/kernels/product/blocked.hpp"
 #include "sheave/kernels/simd/transpose.hpp"
 
@@ -25,14 +26,26 @@ struct matrices {
 template <class Target, class T, class Sum>
 void pack_patch(const matrices<const T>& from, index_t batch, patch part, Sum* to, index_t stride) {
   const T* corner = from.at(batch, part.row, part.column);
-  if constexpr (Target::tuned_for_speed && std::same_as<T, float>) {
+  if constexpr (Target::tuned_for_speed) {
     if (from.column_stride == 1) {
-      for (index_t row = 0; row < part.rows; ++row) {
-        std::copy_n(corner + row * from.row_stride, part.columns, to + row * stride);
-      }
+      for (index_t row = 0; row < part.rows; ++row)
+        detail::convert_run<Target>(to + row * stride, 1, corner + row * from.row_stride, 1, part.columns);
       return;
     }
-    if (from.row_stride == 1) return simd::transpose(corner, from.column_stride, part.columns, part.rows, to, stride);
+    if constexpr (std::same_as<T, float>) {
+      if (from.row_stride == 1) return simd::transpose(corner, from.column_stride, part.columns, part.rows, to, stride);
+    } else if constexpr (std::same_as<Sum, float>) {
+      if (constexpr index_t most = 128; from.row_stride == 1 && part.rows <= most) {
+        for (index_t first = 0; first < part.columns; first += panel_width) {
+          float widened[panel_width * most];
+          const index_t count = std::min(panel_width, part.columns - first);
+          for (index_t i = 0; i < count; ++i)
+            detail::convert_run<Target>(widened + i * most, 1, corner + (first + i) * from.column_stride, 1, part.rows);
+          simd::transpose(widened, most, count, part.rows, to + first, stride);
+        }
+        return;
+      }
+    }
   }
   for (index_t row = 0; row < part.rows; ++row) {
     for (index_t column = 0; column < part.columns; ++column) {

@@ -1,7 +1,7 @@
 #pragma once
 
 // Convolution of channels-first floats where each output plane reads one input plane, which as a matrix product would
-// have a single row. A band of the plane is staged on the stack with its padding, and with its columns dealt out by
+// have a single row. A tile of the plane is staged on the stack with its padding, and with its columns dealt out by
 // stride, so that every tap is one contiguous load.
 
 #include <algorithm>
@@ -14,16 +14,16 @@ namespace sheave::kernels {
 class planar_depthwise {
  public:
   explicit planar_depthwise(const convolution_sizes& sizes)
-      : sizes_(sizes), high_(sizes.axes[1]), wide_(sizes.axes[2]) {
-    const window_axis& deep = sizes.axes[0];
-    if (sizes.transposed || sizes.input_channels != 1 || deep.input != 1 || deep.output != 1 || deep.kernel != 1 ||
-        deep.padding != 0 ||
-        std::max({high_.kernel, wide_.kernel, wide_.stride, high_.dilation, wide_.dilation}) > most_taps ||
-        high_.kernel * wide_.kernel > most_taps)
+      : sizes_(sizes), deep_(sizes.axes[0]), high_(sizes.axes[1]), wide_(sizes.axes[2]) {
+    if (sizes.transposed || sizes.input_channels != 1 ||
+        std::max({deep_.kernel, high_.kernel, wide_.kernel, wide_.stride, high_.dilation, wide_.dilation}) >
+            most_taps ||
+        taps() > most_taps)
       return;
-    phase_length_ = wide_.output + (wide_.kernel - 1) * wide_.dilation / wide_.stride;
-    const index_t spare_rows = room / phase_length_ / wide_.stride - rows_for(1);
-    if (spare_rows >= 0) band_ = spare_rows / high_.stride + 1;
+    columns_ = std::min<index_t>(wide_.output, high_.output > 1 ? 256 : 1024);
+    phase_length_ = columns_ + (wide_.kernel - 1) * wide_.dilation / wide_.stride;
+    const index_t spare_rows = room / deep_.kernel / line() - rows_for(1);
+    if (spare_rows >= 0) band_ = std::min(spare_rows / high_.stride + 1, high_.output);
   }
 
   [[nodiscard]] bool applies() const { return band_ > 0; }
@@ -32,76 +32,112 @@ class planar_depthwise {
   void run(const runtime::executor_ref& threads, const float* input, const float* weight, const float* bias,
            float* output) const {
     const index_t channels = sizes_.groups * sizes_.output_channels;
-    const index_t taps = high_.kernel * wide_.kernel;
-    const index_t line = phase_length_ * wide_.stride;
+    const index_t plane = high_.output * wide_.output;
     index_t offsets[most_taps];
-    for (index_t tap = 0; tap < taps; ++tap) {
+    for (index_t tap = 0; tap < taps(); ++tap) {
       const index_t x = tap % wide_.kernel * wide_.dilation;
-      offsets[tap] = tap / wide_.kernel * high_.dilation * line + x % wide_.stride * phase_length_ + x / wide_.stride;
+      const index_t y =
+          tap / wide_.kernel % high_.kernel * high_.dilation + tap / wide_.kernel / high_.kernel * rows_for(band_);
+      offsets[tap] = y * line() + x % wide_.stride * phase_length_ + x / wide_.stride;
     }
-    parallel_for<Target>(
-        threads, sizes_.batches * channels, high_.output * wide_.output, [&](index_t first, index_t last) {
-          float staged[room];
-          for (index_t plane = first; plane < last; ++plane) {
-            for (index_t row = 0; row < high_.output; row += band_) {
-              const index_t rows = std::min(band_, high_.output - row);
-              stage(input + plane / sizes_.output_channels * high_.input * wide_.input, row, rows, staged);
-              add_taps<Target>({staged, rows > 1 ? high_.stride * line : 0}, offsets, weight + plane % channels * taps,
-                               bias != nullptr ? bias[plane % channels] : 0, rows,
-                               output + (plane * high_.output + row) * wide_.output);
-            }
+    parallel_for<Target>(threads, sizes_.batches * channels * deep_.output, plane, [&](index_t first, index_t last) {
+      alignas(64) float staged[room + panel_width];
+      for (index_t number = first; number < last; ++number) {
+        const index_t channel = number / deep_.output;
+        const float* volume = input + channel / sizes_.output_channels * deep_.input * high_.input * wide_.input;
+        const filter with{offsets, weight + channel % channels * taps(),
+                          bias != nullptr ? bias[channel % channels] : 0};
+        for (index_t row = 0; row < high_.output; row += band_) {
+          for (index_t column = 0; column < wide_.output; column += columns_) {
+            const patch tile{row, std::min(band_, high_.output - row), column,
+                             std::min(columns_, wide_.output - column)};
+            simd::dispatch<Target>([&]<class Isa>(Isa) SHEAVE_INLINE {
+              stage<Isa>(volume, number % deep_.output, tile, staged);
+              add_taps<Isa>(staged, with, tile, output + number * plane + row * wide_.output + column);
+            });
           }
-        });
+        }
+      }
+    });
   }
 
  private:
   static constexpr index_t room = 8192;
-  static constexpr index_t most_taps = 256;
+  static constexpr index_t most_taps = 512;
+
+  struct filter {
+    /// Of each tap, in what is staged.
+    const index_t* offsets;
+    const float* weights;
+    float bias;
+  };
+
+  [[nodiscard]] index_t taps() const { return deep_.kernel * high_.kernel * wide_.kernel; }
+  [[nodiscard]] index_t line() const { return phase_length_ * wide_.stride; }
 
   [[nodiscard]] index_t rows_for(index_t outputs) const {
     return (outputs - 1) * high_.stride + (high_.kernel - 1) * high_.dilation + 1;
   }
 
-  void stage(const float* plane, index_t first_output, index_t outputs, float* to) const {
-    const index_t rows = rows_for(outputs);
-    const index_t top = first_output * high_.stride - high_.padding;
-    std::fill_n(to, rows * wide_.stride * phase_length_, 0.0F);
+  template <class Isa>
+  SHEAVE_INLINE void stage(const float* volume, index_t level, patch tile, float* to) const {
+    const index_t top = tile.row * high_.stride - high_.padding;
+    const index_t end = std::min(rows_for(tile.rows), high_.input - top);
+    simd::fill_run<Isa>(to, deep_.kernel * rows_for(band_) * line() + Isa::lanes, 0);
+    // The columns of one remainder by the stride are what one tap of this window reads.
+    const window_axis dealt{wide_.input, phase_length_, wide_.stride, wide_.stride,
+                            wide_.padding - tile.column * wide_.stride};
     for (index_t phase = 0; phase < wide_.stride; ++phase) {
-      const index_t first = ceil_div(std::max<index_t>(wide_.padding - phase, 0), wide_.stride);
-      const index_t count =
-          std::min(ceil_div(wide_.input + wide_.padding - phase, wide_.stride), phase_length_) - first;
-      for (index_t row = std::max<index_t>(-top, 0); row < std::min(rows, high_.input - top) && count > 0; ++row) {
-        const float* from = plane + (top + row) * wide_.input + (first * wide_.stride + phase - wide_.padding);
-        float* target = to + (row * wide_.stride + phase) * phase_length_ + first;
-        if (wide_.stride == 1) std::copy_n(from, count, target);
-        for (index_t i = 0, step = wide_.stride; i < count && step > 1; ++i) target[i] = from[i * step];
+      const tap_run run = dealt.reading(phase);
+      for (index_t tap = 0; tap < deep_.kernel && run.count > 0; ++tap) {
+        const index_t z = level * deep_.stride - deep_.padding + tap * deep_.dilation;
+        for (index_t row = std::max<index_t>(-top, 0); row < end && z >= 0 && z < deep_.input; ++row) {
+          simd::gather_run<Isa>(to + (tap * rows_for(band_) + row) * line() + phase * phase_length_ + run.output,
+                                volume + (z * high_.input + top + row) * wide_.input + run.input, run.stride,
+                                run.count);
+        }
       }
     }
   }
 
-  template <class Target>
-  void add_taps(row_major<float> staged, const index_t* offsets, const float* weights, float bias, index_t rows,
-                float* out) const {
-    simd::dispatch<Target>([=, taps = high_.kernel * wide_.kernel, width = wide_.output]<class Isa>(Isa) SHEAVE_INLINE {
-      using vector = simd::floats<Isa>;
-      for (index_t row = 0; row < rows; ++row) {
-        simd::for_each_vector<Isa>(width, [=](index_t x, auto count) SHEAVE_INLINE {
-          vector sum = bias;
-          const float* corner = staged.data + row * staged.stride + x;
-          for (index_t tap = 0; tap < taps; ++tap)
-            sum = fma(vector::load(corner + offsets[tap], count), weights[tap], sum);
-          sum.store(out + row * width + x, count);
-        });
+  /// Several registers of outputs at a time, since each sum is one chain of dependent steps.
+  template <class Isa>
+  SHEAVE_INLINE void add_taps(const float* staged, filter with, patch tile, float* out) const {
+    using vector = simd::floats<Isa>;
+    constexpr index_t together = 4;
+    const index_t count = taps();
+    for (index_t row = 0, x = 0; row < tile.rows;) {
+      const float* from[together];
+      float* to[together];
+      index_t lanes[together];
+      vector sums[together];
+      SHEAVE_UNROLL for (index_t i = 0; i < together; ++i) {
+        // Those past the end of the tile repeat its last row.
+        const index_t y = std::min(row, tile.rows - 1);
+        from[i] = staged + y * high_.stride * line() + x;
+        to[i] = out + y * wide_.output + x;
+        lanes[i] = std::min(Isa::lanes, tile.columns - x);
+        sums[i] = with.bias;
+        x += Isa::lanes;
+        if (x >= tile.columns) x = 0, ++row;
       }
-    });
+      for (index_t tap = 0; tap < count; ++tap) {
+        const vector factor = with.weights[tap];
+        SHEAVE_UNROLL for (index_t i = 0; i < together; ++i) sums[i] =
+            fma(vector::load(from[i] + with.offsets[tap]), factor, sums[i]);
+      }
+      SHEAVE_UNROLL for (index_t i = 0; i < together; ++i) lanes[i] == Isa::lanes ? sums[i].store(to[i])
+                                                                                  : sums[i].store(to[i], lanes[i]);
+    }
   }
 
   convolution_sizes sizes_;
-  window_axis high_, wide_;
+  window_axis deep_, high_, wide_;
+  /// How many output columns and rows are staged at once.
+  index_t columns_ = 0;
+  index_t band_ = 0;
   /// How many columns of one remainder by the stride a staged row has.
   index_t phase_length_ = 0;
-  /// How many output rows are staged at once.
-  index_t band_ = 0;
 };
 
 }  // namespace sheave::kernels

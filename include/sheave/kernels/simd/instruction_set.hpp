@@ -158,6 +158,10 @@ struct avx2 : generic<8> {
     _mm256_maskstore_ps(to, first(count), x);
   }
 
+  SHEAVE_AVX2 static void narrow(float16* to, const reals& x) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+  }
+
   SHEAVE_AVX2 static void widen(reals& out, const float16* from) {
     out = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
   }
@@ -213,6 +217,10 @@ struct avx512 : generic<16> {
     _mm512_mask_storeu_ps(to, first(count), x);
   }
 
+  SHEAVE_AVX512 static void narrow(float16* to, const reals& x) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_maskz_cvtps_ph(all, x, _MM_FROUND_TO_NEAREST_INT));
+  }
+
   SHEAVE_AVX512 static void widen(reals& out, const float16* from) {
     out = _mm512_maskz_cvtph_ps(all, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
   }
@@ -242,6 +250,10 @@ struct neon : generic<4> {
 
   SHEAVE_INLINE static void multiply_add(reals& sum, const reals& a, const reals& b) { sum = vfmaq_f32(sum, a, b); }
   SHEAVE_INLINE static void square_root(reals& x) { x = vsqrtq_f32(x); }
+
+  SHEAVE_INLINE static void narrow(float16* to, const reals& x) {
+    vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(x)));
+  }
 
   SHEAVE_INLINE static void widen(reals& out, const float16* from) {
     out = vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));

@@ -33,27 +33,11 @@ struct block_place {
   [[nodiscard]] void* row(index_t number) const { return strided{data, type}.advanced(number * row_stride); }
 };
 
-/// Reads `count` floats backward from `last`.
-[[gnu::noinline]] inline void reverse_row(const float* last, index_t count, float* to) {
-  simd::dispatch([=]<class Isa>(Isa) SHEAVE_INLINE {
-    index_t i = 0;
-    for (; i + Isa::lanes <= count; i += Isa::lanes) {
-      simd::floats<Isa>::load(last - i - (Isa::lanes - 1)).template swapped<Isa::lanes - 1>().store(to + i);
-    }
-    for (; i < count; ++i) to[i] = last[-i];
-  });
-}
-
 /// Returns the block where it lies if it can, and otherwise converts it into `room`.
 [[gnu::noinline]] inline block_operand read_block(const block_place& from, const block_result& room) {
   if (from.type == f32) {
     const auto* data = static_cast<const float*>(from.data);
     if (from.column_stride == 0 || from.column_stride == 1) return {data, from.row_stride, from.column_stride == 0};
-    if (from.column_stride == -1) {
-      for (index_t row = 0; row < room.rows; ++row)
-        reverse_row(data + row * from.row_stride, room.columns, room.data + row * room.stride);
-      return {room.data, room.stride, false};
-    }
     if (from.row_stride == 1 && room.rows >= 4) {
       simd::transpose(data, from.column_stride, room.columns, room.rows, room.data, room.stride);
       return {room.data, room.stride, false};
@@ -66,9 +50,17 @@ struct block_place {
   return {room.data, room.stride, false};
 }
 
-inline void write_block(const block_result& from, const block_place& to) {
-  for (index_t row = 0; row < from.rows; ++row) {
-    store_elements<runtime::hosted_target>(to.row(row), to.type, from.data + row * from.stride, from.columns,
+/// Whether the formula does nothing to its first input that storing it as `type` would not.
+inline bool only_casts(const formula& chain, dtype type) {
+  const formula::instruction& step = chain.code.front();
+  return chain.code.size() == 1 && step.operands[0] == 0 &&
+         (step.op == formula_op::copy || (step.op == formula_op::round_to_float16 && type == f16) ||
+          (step.op == formula_op::round_to_bfloat16 && type == bf16));
+}
+
+inline void write_block(const block_operand& from, index_t rows, index_t columns, const block_place& to) {
+  for (index_t row = 0; row < rows; ++row) {
+    store_elements<runtime::hosted_target>(to.row(row), to.type, from.data + row * from.stride, columns,
                                            to.column_stride);
   }
 }
@@ -183,10 +175,12 @@ class loop_nest {
     }
     const block_place to = place(out_, output);
     const bool in_place = to.type == f32 && to.column_stride == 1;
+    if (!in_place && only_casts(chain, to.type) && !operands[0].uniform)
+      return write_block(operands[0], rows, columns, to);
     const block_result result{in_place ? static_cast<float*>(to.data) : room[output], in_place ? to.row_stride : stride,
                               rows, columns};
     evaluate(chain, std::span(operands).first(inputs_.size()), result);
-    if (!in_place) write_block(result, to);
+    if (!in_place) write_block({result.data, stride, false}, rows, columns, to);
   }
 
   std::span<const strided> inputs_;
@@ -210,6 +204,9 @@ class loop_nest {
 }
 
 inline void copy_elements(const workers& team, const strided& from, const strided& to) {
+  // A lookup copies many short rows, which take less time than a loop nest does to set up.
+  if (to.rank() == 1 && to.type == f32 && to.strides[0] == 1 && to.sizes[0] <= 8 * formula_block)
+    return load_elements<runtime::hosted_target>(to.floats(), from.data, from.type, to.sizes[0], from.strides[0]);
   static constexpr formula::instruction copy{formula_op::copy, formula::first_temporary, {}};
   map_elements(team, {{&copy, 1}, {}}, {&from, 1}, to);
 }

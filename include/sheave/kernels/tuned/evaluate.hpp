@@ -9,8 +9,7 @@
 
 #include "sheave/kernels/convert.hpp"
 #include "sheave/kernels/simd/dispatch.hpp"
-#include "sheave/kernels/simd/elementary.hpp"
-#include "sheave/kernels/simd/math.hpp"
+#include "sheave/kernels/simd/special.hpp"
 #include "sheave/kernels/tuned/formula.hpp"
 
 namespace sheave::kernels::tuned {
@@ -84,6 +83,9 @@ SHEAVE_INLINE inline simd::floats<Isa> apply_to_vector(const simd::floats<Isa>& 
   if constexpr (Op == formula_op::equal) return select(equal(a, b), vector(1.0F), 0.0F);
   if constexpr (Op == formula_op::clamp) return clamp(a, b, c);
   if constexpr (Op == formula_op::select) return select(equal(a, 0.0F), c, b);
+  // Measured from the nearer end, so that a share of 1 gives `b` exactly.
+  if constexpr (Op == formula_op::lerp) return select(abs(c) < 0.5F, fma(c, b - a, a), fma(c - 1.0F, b - a, b));
+  if constexpr (Op == formula_op::exp2) return precise_exp2(a);
 }
 
 template <formula_op Op, class Isa>

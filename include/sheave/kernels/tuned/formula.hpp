@@ -50,11 +50,17 @@ enum class formula_op : std::uint8_t {
   /// The bounds are not NaN.
   clamp,
   select,
+  /// From `a` toward `b` by the share `c`.
+  lerp,
+  // One operand.
+  exp2,
 };
 
-inline constexpr std::size_t formula_op_count = static_cast<std::size_t>(formula_op::select) + 1;
+inline constexpr std::size_t formula_op_count = static_cast<std::size_t>(formula_op::exp2) + 1;
 
-constexpr std::size_t arity_of(formula_op op) { return op < formula_op::add ? 1 : op < formula_op::clamp ? 2 : 3; }
+constexpr std::size_t arity_of(formula_op op) {
+  return op < formula_op::add || op == formula_op::exp2 ? 1 : op < formula_op::clamp ? 2 : 3;
+}
 
 /// Operands are numbered: first the inputs, then the temporaries, then the literals.
 struct formula {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "sheave/kernels/reduce.hpp"
 #include "sheave/kernels/simd/rows.hpp"
 #include "sheave/kernels/tuned/epilogue.hpp"
 #include "sheave/kernels/tuned/strided.hpp"
@@ -14,67 +15,42 @@ namespace sheave::kernels::tuned {
 
 namespace detail {
 
-/// Combines `count` rows of at most a strip of columns. Partial results keep a long sum's error small.
-template <class Isa, class Term, class Combine>
-SHEAVE_INLINE inline void fold_rows(const float* in, index_t stride, index_t count, index_t columns, float identity,
-                                    const Term& term, const Combine& combine, float* out) {
-  using vector = simd::floats<Isa>;
-  const auto block = std::max<index_t>(64, static_cast<index_t>(std::sqrt(static_cast<float>(count))));
-  for (index_t first = 0; first == 0 || first < count; first += block) {
-    const index_t end = std::min(count, first + block);
-    simd::for_each_vector<Isa>(columns, [&](index_t i, auto lanes) SHEAVE_INLINE {
-      vector even = identity;
-      vector odd = identity;
-      index_t row = first;
-      for (; row + 1 < end; row += 2) {
-        even = combine(even, term(vector::load(in + row * stride + i, lanes), i, lanes));
-        odd = combine(odd, term(vector::load(in + (row + 1) * stride + i, lanes), i, lanes));
-      }
-      if (row < end) even = combine(even, term(vector::load(in + row * stride + i, lanes), i, lanes));
-      if (first > 0) odd = combine(odd, vector::load(out + i, lanes));
-      combine(even, odd).store(out + i, lanes);
-    });
+template <class Combine, class Term = unchanged>
+inline constexpr const reducer<float>& reducing = reducer_of<runtime::hosted_target, float, Combine, Term>;
+
+/// Combines `count` rows. Partial results keep a long sum's error small.
+[[gnu::noinline]] inline void fold_columns(const reducer<float>& with, float identity, const float* in, index_t stride,
+                                           index_t count, index_t columns, const float* centers, float* out) {
+  const auto block = std::max<index_t>(32, static_cast<index_t>(std::sqrt(static_cast<float>(count))));
+  std::fill_n(out, columns, identity);
+  for (index_t first = 0; first < count; first += block) {
+    with.fold_columns({out, in + first * stride, std::min(block, count - first), columns, centers, identity}, stride);
   }
 }
 
-/// For each column, the sum of `in - centers`, or of its squares.
-template <bool Squares>
-[[gnu::noinline]] void sum_columns(const float* in, index_t stride, index_t count, index_t columns,
-                                   const float* centers, float* out) {
-  simd::dispatch([=]<class Isa>(Isa) SHEAVE_INLINE {
-    using vector = simd::floats<Isa>;
-    const auto term = [centers](const vector& x, index_t i, auto lanes) SHEAVE_INLINE {
-      const vector distance = centers != nullptr ? x - vector::load(centers + i, lanes) : x;
-      return Squares ? distance * distance : distance;
-    };
-    fold_rows<Isa>(
-        in, stride, count, columns, 0, term, [](const vector& a, const vector& b) SHEAVE_INLINE { return a + b; }, out);
-  });
+inline const reducer<float>& reducer_for(reduction_kind kind) {
+  return kind == reduction_kind::maximum ? reducing<fn::larger> : reducing<fn::plus>;
 }
 
-[[gnu::noinline]] inline void reduce_columns(reduction_kind kind, const float* in, index_t stride, index_t count,
-                                             index_t columns, float* out) {
-  if (kind != reduction_kind::maximum) return sum_columns<false>(in, stride, count, columns, nullptr, out);
-  simd::dispatch([=]<class Isa>(Isa) SHEAVE_INLINE {
-    using vector = simd::floats<Isa>;
-    fold_rows<Isa>(
-        in, stride, count, columns, -simd::infinity, [](const vector& x, index_t, auto) SHEAVE_INLINE { return x; },
-        [](const vector& a, const vector& b) SHEAVE_INLINE { return maximum(a, b); }, out);
-  });
+constexpr float identity_of(reduction_kind kind) { return kind == reduction_kind::maximum ? -simd::infinity : 0; }
+
+inline void reduce_columns(reduction_kind kind, const float* in, index_t stride, index_t count, index_t columns,
+                           float* out) {
+  fold_columns(reducer_for(kind), identity_of(kind), in, stride, count, columns, nullptr, out);
 }
 
-[[gnu::noinline]] inline float reduce_row(reduction_kind kind, const float* row, index_t size) {
+/// The longest row that is summed in one register.
+inline constexpr index_t short_row = 4096;
+
+/// A long row is halved, which keeps a sum's error small.
+inline float reduce_row(reduction_kind kind, const float* row, index_t size) {
+  const reducer<float>& with = reducer_for(kind);
+  if (size > short_row) {
+    const index_t half = round_up(size / 2, panel_width);
+    return with.combine(reduce_row(kind, row, half), reduce_row(kind, row + half, size - half));
+  }
   float result = 0;
-  simd::dispatch([=, &result]<class Isa>(Isa) SHEAVE_INLINE {
-    using vector = simd::floats<Isa>;
-    const bool sums = kind != reduction_kind::maximum;
-    result = simd::sum_over<Isa>(size, [=](index_t i, auto count) SHEAVE_INLINE {
-      // A maximum sums only the NaNs, which `largest_of` ignores.
-      const vector x = vector::load(row + i, count);
-      return sums ? x : select(equal(x, x), vector(0.0F), x);
-    });
-    if (!sums) result += simd::largest_of<Isa>(row, size);
-  });
+  with.fold_rows({&result, row, 1, size, nullptr, identity_of(kind)});
   return result;
 }
 
@@ -108,6 +84,13 @@ inline void reduce_in_parts(const workers& team, reduction_kind kind, const stri
   if (in.sizes[0] == 1 && count >= 128 && inner > 1 && 2 * inner <= detail::partial_floats) {
     detail::reduce_in_parts(team, kind, in[0], out.floats());
     return finish(out.floats(), inner);
+  }
+  if (inner == 1 && in.strides[1] == 1 && in.strides[0] == count && out.strides[0] == 1 && count <= detail::short_row) {
+    return team.split(in.sizes[0], 8 + count / 8, [&](index_t first, index_t end) {
+      detail::reducer_for(kind).fold_rows(
+          {out.floats() + first, in[first].floats(), end - first, count, nullptr, detail::identity_of(kind)});
+      finish(out.floats() + first, end - first);
+    });
   }
   const index_t width = 4 * strip_width;
   const index_t strips = ceil_div(inner, width);
@@ -183,17 +166,17 @@ struct row_norm {
       const float* from = in.floats() + task / strips * in.strides[0] + channel;
       float* mean = means + task / strips * channels + channel;
       float* factor = factors + task / strips * channels + channel;
-      const auto for_each_group = [&](const auto& finish) {
+      const auto for_each_group = [&](const reducer<float>& sum, const auto& finish) {
+        detail::fold_columns(sum, 0, from, in.strides[1], pixels, columns, mean, factor);
         for (index_t i = 0; i < columns; i += group) {
           finish(i, share * detail::reduce_row(reduction_kind::sum, factor + i, group));
         }
       };
       // Distances from one element keep the digits that a sum of large, close values would round away.
       for (index_t i = 0; i < columns; i += group) std::fill_n(mean + i, group, std::isfinite(from[i]) ? from[i] : 0);
-      detail::sum_columns<false>(from, in.strides[1], pixels, columns, mean, factor);
-      for_each_group([&](index_t i, float shift) { std::fill_n(mean + i, group, mean[i] + shift); });
-      detail::sum_columns<true>(from, in.strides[1], pixels, columns, mean, factor);
-      for_each_group([&](index_t i, float variance) {
+      for_each_group(detail::reducing<fn::plus, fn::minus>,
+                     [&](index_t i, float shift) { std::fill_n(mean + i, group, mean[i] + shift); });
+      for_each_group(detail::reducing<fn::plus, fn::squared_distance>, [&](index_t i, float variance) {
         std::fill_n(factor + i, group, moments{0, variance}.inverse_deviation(epsilon));
       });
     }

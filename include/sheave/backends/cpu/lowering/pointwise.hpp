@@ -8,6 +8,7 @@
 #include "sheave/backends/cpu/backend.hpp"
 #include "sheave/backends/cpu/lowering/norms.hpp"
 #include "sheave/ops/composite/activation.hpp"
+#include "sheave/ops/composite/arithmetic.hpp"
 #include "sheave/ops/core/creation.hpp"
 #include "sheave/ops/core/pointwise.hpp"
 
@@ -45,6 +46,7 @@ template <> inline constexpr std::optional<formula_op> instruction_of<aten::mish
 template <> inline constexpr std::optional<formula_op> instruction_of<aten::prelu_kernel> = formula_op::leaky;
 template <> inline constexpr std::optional<formula_op> instruction_of<aten::expm1> = formula_op::expm1;
 template <> inline constexpr std::optional<formula_op> instruction_of<aten::log1p> = formula_op::log1p;
+template <> inline constexpr std::optional<formula_op> instruction_of<aten::lerp> = formula_op::lerp;
 // clang-format on
 
 [[gnu::noinline]] inline term on_operands(formula_op op, node_ref n, builder& b) {
@@ -78,6 +80,10 @@ inline term formula_of(node<aten::clamp> n, builder& b) { return limited(b.read(
 inline term formula_of(node<aten::hardtanh> n, builder& b) { return limited(b.read(n->self), n->min_val, n->max_val); }
 inline term formula_of(node<aten::logical_not> n, builder& b) { return is_zero(b.read(n->self)); }
 inline term formula_of(node<aten::ne> n, builder& b) { return is_zero(on_operands(formula_op::equal, n, b)); }
+inline term formula_of(node<aten::isnan> n, builder& b) {
+  return is_zero(compute(formula_op::equal, {b.read(n->self), b.read(n->self)}));
+}
+
 inline term formula_of(node<aten::full> n, builder&) {
   return n.result().element() == boolean ? n->fill_value.as<bool>() : n->fill_value.as<float>();
 }
@@ -111,7 +117,7 @@ inline term cast_to(dtype element, value source, builder& b) {
   };
   term x = b.read(source);
   if (element == source.element()) return x;
-  if (element == boolean) return is_zero(is_zero(x));
+  if (element == boolean) return compute(formula_op::select, {x, 1.0F, 0.0F});
   return rounded(source.producer() ? rounded(x, source.element()) : x, element);
 }
 
@@ -141,9 +147,9 @@ using pointwise_ops =
     op_list<aten::neg, aten::abs, aten::sqrt, aten::rsqrt, aten::exp, aten::expm1, aten::log, aten::log1p, aten::tanh,
             aten::erf, aten::sigmoid, aten::sin, aten::cos, aten::reciprocal, aten::add, aten::sub, aten::mul,
             aten::div, aten::pow, aten::maximum, aten::minimum, aten::lt, aten::le, aten::gt, aten::ge, aten::eq,
-            aten::ne, aten::logical_not, aten::where, aten::relu, aten::clamp, aten::hardtanh, aten::leaky_relu,
-            aten::gelu, aten::elu, aten::silu, aten::hardsigmoid, aten::hardswish, aten::mish, aten::prelu_kernel,
-            aten::to_copy, aten::full>;
+            aten::ne, aten::isnan, aten::logical_not, aten::where, aten::relu, aten::clamp, aten::hardtanh,
+            aten::leaky_relu, aten::gelu, aten::elu, aten::silu, aten::hardsigmoid, aten::hardswish, aten::mish,
+            aten::prelu_kernel, aten::lerp, aten::to_copy, aten::full>;
 
 }  // namespace sheave::cpu_lowering
 

@@ -89,6 +89,8 @@ class term {
     if (in[i].is(sigmoid) && in[i][0] == in[1 - i]) return {silu, {in[1 - i]}};
     if (in[i].is(hardsigmoid) && in[i][0] == in[1 - i]) return {hardswish, {in[1 - i]}};
   }
+  if (op == select && in[0].is(equal) && in[0][1] == 0.0F) return compute(select, {in[0][0], in[2], in[1]});
+  if (op == power && in[0] == 2.0F) return {exp2, {in[1]}};
   if ((op == round_to_float16 || op == round_to_bfloat16) && in[0].is(op)) return in[0];
   return {op, std::move(in)};
 }
