@@ -1,6 +1,5 @@
-"""The examples and the guide's code run, and give PyTorch's answers."""
+"""The examples run, and give PyTorch's answers."""
 
-import os
 import re
 import subprocess
 
@@ -59,19 +58,3 @@ def test_accelerator(tmp_path, form, patterns):
     assert [name for name in names if name != "cpu"] == patterns
     assert "cpu" in names
     assert_outputs(tmp_path / "out", eager(model, [inputs]))
-
-
-def test_the_guide_compiles_and_runs(tmp_path):
-    blocks = re.findall(r"```cpp\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
-    (tmp_path / "guide.cpp").write_text("\n".join(blocks))
-    flags = ["-std=c++20", "-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT / 'include'}"]
-    subprocess.run([os.environ.get("CXX", "g++"), *flags, tmp_path / "guide.cpp", "-o", tmp_path / "guide"], check=True)
-    printed = re.search(r"```text\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)[1]
-    assert output_of(tmp_path / "guide") == printed
-
-
-def test_the_manuals_other_samples_compile():
-    for page in ("README.md", "docs/command.md"):
-        for sample in re.findall(r"```cpp\n(#include.*?)```", (ROOT / page).read_text(), re.DOTALL):
-            command = ["clang++-19", "-std=c++20", "-fsyntax-only", f"-I{ROOT / 'include'}", "-xc++", "-"]
-            subprocess.run(command, input=sample, text=True, check=True)

@@ -94,16 +94,16 @@ function connect(root, nodes) {
 // Row 0 and the last row hold no boxes: wires enter and leave there.
 function assignRows(group) {
   const boxes = group.children;
-  for (const box of boxes) Object.assign(box, {row: 1, above: new Set(), below: new Set(), leaves: false});
-  for (const {from, to, leaves} of group.wires.values()) {
-    if (leaves) from.leaves = true;
-    for (const box of from ? to : []) box.above.add(from), from.below.add(box);
+  for (const box of boxes) Object.assign(box, {row: 1, above: new Map(), below: new Map(), leaves: false});
+  for (const wire of group.wires.values()) {
+    if (wire.leaves) wire.from.leaves = true;
+    for (const box of wire.from ? wire.to : []) box.above.set(wire.from, wire), wire.from.below.set(box, wire);
   }
-  for (const box of boxes) for (const next of box.below) next.row = Math.max(next.row, box.row + 1);
+  for (const box of boxes) for (const next of box.below.keys()) next.row = Math.max(next.row, box.row + 1);
   // A box with no more inputs than readers sinks towards the first of them, which shortens the wires.
   for (const box of [...boxes].reverse()) {
     if (box.below.size >= Math.max(box.above.size, 1) && !box.leaves)
-      box.row = Math.min(...[...box.below].map(next => next.row)) - 1;
+      box.row = Math.min(...[...box.below.keys()].map(next => next.row)) - 1;
   }
   const rows = Array.from({length: Math.max(...boxes.map(box => box.row)) + 2}, () => ({boxes: []}));
   for (const box of boxes) rows[box.row].boxes.push(box);
@@ -117,11 +117,16 @@ function assignRows(group) {
   return rows;
 }
 
+// Where a wire meets a box: at an open group's port, or else in the middle.
+const anchor = (box, wire) => box.x + (box.open ? box.wires.get(wire.source).port : box.width / 2);
+
 // Puts a row's boxes as near as they fit to their neighbours in the next row. Boxes that collide move on as one block.
 function alignRow({boxes}, side) {
   const wishes = boxes.map(box => {
-    const near = [...box[side]].filter(other => Math.abs(other.row - box.row) === 1);
-    const centre = near.length ? near.reduce((sum, other) => sum + other.centre, 0) / near.length : box.centre ?? 0;
+    // Ports only break ties: if they set the places, a chain of open groups would drift sideways.
+    const near = [...box[side]].filter(([other]) => Math.abs(other.row - box.row) === 1)
+                     .map(([other, wire]) => other.centre + (anchor(other, wire) - other.centre) / 1000);
+    const centre = near.length ? near.reduce((sum, x) => sum + x) / near.length : box.centre ?? 0;
     // A dead end, such as a check, gives way to the boxes that go on.
     return {box, centre, weight: (near.length ? 1 : 0.01) * (box.below.size || box.leaves ? 1 : 0.01)};
   }).sort((a, b) => a.centre - b.centre || b.weight - a.weight);
@@ -139,9 +144,6 @@ function alignRow({boxes}, side) {
     for (const box of boxes) Object.assign(box, {x: left, centre: left + box.width / 2}), left += box.width + gap.boxes;
   }
 }
-
-// Where a wire meets a box: at an open group's port, or else in the middle.
-const anchor = (box, wire) => box.x + (box.open ? box.wires.get(wire.source).port : box.width / 2);
 
 // A wire that skips rows runs down a straight lane, at the nearest place that is free in all of them.
 function routeLanes(group, rows) {

@@ -191,7 +191,7 @@ function boxPanel(box) {
   const idle = html('p', {}, 'Nothing that needs a kernel: it is a reshape or control flow, or it was folded, merged or removed.');
   const verdicts = box.verdicts.map(({by, outcome, op, reason}) =>
       html('div', {class: outcome === 'refuses' ? 'verdict refuses' : 'verdict', style: paint(by)},
-           html('b', {}, by), ` ${outcome} `, code(op), small(reason)));
+           html('b', {}, by), ` ${outcome} `, code(op), small(reason && outcome !== 'refuses' && 'Not whole: ', reason)));
   return [
     head, small(box.boundary ? box.op : box.path.join('.')),
     html('pre', {}, box.call, box.call && box.types && '\n\u2192 ', box.types),
