@@ -96,15 +96,13 @@ std::string json_arguments(const op_info& op) {
 
 std::vector<pte::method_summary> summarize(const shared_bytes& file, const std::string& path) {
   require(!file.text().starts_with("PK"), path, " is an archive, not a .pte; make one with `sheave lower`");
-  try {
+  return in_context(path, [&file] {
     std::vector<pte::method_summary> methods = pte::summarize(file.bytes);
     for (pte::method_summary& method : methods) {
       for (pte::delegate_summary& each : method.delegates) xnnpack::describe(each);
     }
     return methods;
-  } catch (const error& failure) {
-    throw failure.prefixed(path + ": ");
-  }
+  });
 }
 
 void inspect(const std::string& path, bool json) {

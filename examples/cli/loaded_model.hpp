@@ -76,14 +76,12 @@ class loaded_model {
   }
 
   sheave::runner open(const run_options& options, sheave::shared_bytes program) {
-    try {
+    return sheave::in_context(options.program, [&]() -> sheave::runner {
       return {std::move(program),
               {portable_kernels::table(), backends_, 1, options.data.empty() ? nullptr : &data_},
               pool_,
               options.method};
-    } catch (const sheave::error& failure) {
-      throw failure.prefixed(options.program + ": ");
-    }
+    });
   }
 
   sheave::runtime::thread_pool pool_;

@@ -31,7 +31,7 @@ std::string placement(const program& lowered) {
   std::vector<std::string> parts;
   for (const pte::compiled_delegate& each : lowered.methods[0].delegates) {
     std::vector<std::string_view> names;
-    for (const auto& [op, count] : each.ops) names.insert(names.end(), count, split(op, '.')[1]);
+    for (const auto& [op, count] : each.ops()) names.insert(names.end(), count, split(op, '.')[1]);
     parts.push_back(concat(each.backend, '(', join(names, " "), ')'));
   }
   parts.emplace_back("|");

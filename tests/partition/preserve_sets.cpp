@@ -24,7 +24,7 @@ int main(int count, char** words) try {
   for (const char letter : arguments.at(0)) lowerer.get<chosen_partitioners>().list.push_back(known.at(letter));
   const program lowered = lowerer(cli::import_models(arguments.at(1), {}));
   for (const pte::compiled_delegate& each : lowered.methods[0].delegates) {
-    for (const auto& [op, times] : each.ops) std::puts(concat(each.backend, ' ', op, ' ', times).c_str());
+    for (const auto& [op, times] : each.ops()) std::puts(concat(each.backend, ' ', op, ' ', times).c_str());
   }
 
   std::vector<host_tensor> inputs;

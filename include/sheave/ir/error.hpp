@@ -3,6 +3,7 @@
 #include <exception>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <utility>
 
@@ -88,6 +89,16 @@ decltype(auto) blaming(const origin_ptr& where, Action&& action) {
   } catch (error& failure) {
     failure.locate(where);
     throw;
+  }
+}
+
+/// Runs `action`, and begins its errors with `context`, such as the path of a file, and a colon.
+template <class Action>
+decltype(auto) in_context(std::string_view context, Action&& action) {
+  try {
+    return action();
+  } catch (const error& failure) {
+    throw failure.prefixed(concat(context, ": "));
   }
 }
 

@@ -176,13 +176,6 @@ class graph {
     redirect(user.internals()->uses.at(position), fresh);
   }
 
-  /// Makes one node read `fresh` wherever it read `old`.
-  void replace_operand(node_ref user, value old, value fresh) {
-    for (detail::use& use : user.internals()->uses) {
-      if (*use.slot == old) redirect(use, fresh);
-    }
-  }
-
   /// Replaces a node's results and erases it. Results that nothing uses need no replacement.
   void replace(node_ref n, const values& fresh) {
     blaming(n.origin(), [&] {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -10,9 +9,6 @@
 #include "sheave/partition/partitioner.hpp"
 
 namespace sheave {
-
-/// How often each op occurs, by name.
-using op_counts = std::map<std::string, std::size_t, std::less<>>;
 
 struct compiled_partition {
   std::vector<std::byte> blob;
@@ -25,12 +21,6 @@ struct outlined_partition {
   std::string tag;
   compile_options options;
   graph body;
-
-  [[nodiscard]] op_counts ops() const {
-    op_counts counts;
-    for (const node_ref n : body) ++counts[std::string(n.info().name)];
-    return counts;
-  }
 
   /// The backend works on a copy, and is held to the signature that the rest of the program was built around.
   [[nodiscard]] compiled_partition compile(const sizes& symbols, weight_store& weights) const {

@@ -35,11 +35,7 @@ struct print_graph {
 /// Names the pass that breaks the graph.
 struct verify_graph {
   void operator()(const pass_event& done) const {
-    try {
-      verify(done.result);
-    } catch (const error& failure) {
-      throw failure.prefixed(concat("after ", done.name, ": "));
-    }
+    in_context(concat("after ", done.name), [&done] { verify(done.result); });
   }
 };
 

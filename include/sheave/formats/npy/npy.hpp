@@ -103,11 +103,7 @@ inline host_tensor parse(const shared_bytes& file) {
 
 inline host_tensor load(const std::string& path) {
   const shared_bytes file = map_file(path);
-  try {
-    return parse(file);
-  } catch (const error& failure) {
-    throw failure.prefixed(path + ": ");
-  }
+  return in_context(path, [&file] { return parse(file); });
 }
 
 /// NumPy has no bfloat16, so that is written as float32, which holds it exactly.

@@ -29,11 +29,7 @@ std::vector<graph> load_all(const archive& files, const options& how = {}) {
 template <class... CustomOps>
 std::vector<graph> load_all(const std::string& path, const options& how = {}) {
   const shared_bytes file = map_file(path);
-  try {
-    return load_all<CustomOps...>(archive(file, /*mapped=*/true), how);
-  } catch (const error& failure) {
-    throw failure.prefixed(path + ": ");
-  }
+  return in_context(path, [&] { return load_all<CustomOps...>(archive(file, /*mapped=*/true), how); });
 }
 
 /// The model in a file that holds one.

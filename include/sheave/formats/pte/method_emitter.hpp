@@ -235,7 +235,7 @@ class method_emitter {
                                   .arguments = std::move(arguments),
                                   .target = plan_.delegates.size()});
     plan_.delegates.push_back({call->backend, std::string(callee.owner->runtime_name()), callee.tag, callee.options,
-                               callee.ops(), std::move(compiled.blob)});
+                               std::move(compiled.blob)});
     for (const node_ref n : callee.body) plan_.delegates.back().nodes.emplace_back(n.origin(), &n.info());
   }
 

@@ -3,6 +3,7 @@
 // A method as a .pte holds it: numbered slots, and instructions over them. Nothing in it is symbolic any more.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,7 +11,7 @@
 #include <vector>
 
 #include "sheave/formats/pte/schema.hpp"
-#include "sheave/partition/delegate_call.hpp"
+#include "sheave/partition/partitioner.hpp"
 
 namespace sheave::pte {
 
@@ -64,10 +65,16 @@ struct compiled_delegate {
   std::string runtime_name;
   std::string tag;
   compile_options options;
-  op_counts ops;
   std::vector<std::byte> blob;
   /// Where each of its nodes came from, and its op.
   std::vector<std::pair<origin_ptr, const op_info*>> nodes = {};
+
+  /// How often each op occurs, by name.
+  [[nodiscard]] std::map<std::string_view, std::size_t> ops() const {
+    std::map<std::string_view, std::size_t> counts;
+    for (const auto& [from, op] : nodes) ++counts[op->name];
+    return counts;
+  }
 };
 
 /// Where and when a buffer is in the arena.

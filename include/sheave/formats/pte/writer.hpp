@@ -170,7 +170,7 @@ class writer {
     compile_options options = source.options;
     options[std::string(backend_spec)] = source.backend;
     options[std::string(tag_spec)] = source.tag;
-    for (const auto& [op, count] : source.ops) options[std::string(ops_spec)] += concat(op, ' ', count, '\n');
+    for (const auto& [op, count] : source.ops()) options[std::string(ops_spec)] += concat(op, ' ', count, '\n');
     std::vector<flat::table_ref> specs;
     for (const auto& [key, content] : options)
       specs.push_back(flat_.table({schema::spec::key(key), schema::spec::content(std::as_bytes(std::span(content)))}));
