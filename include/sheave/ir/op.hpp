@@ -63,6 +63,16 @@ enum class trait : std::uint16_t {
   updates = 1 << 8,
   /// Its fields do not say all that it does, so passes leave it alone.
   opaque = 1 << 9,
+  /// Its result is a copy of its operand, which may only differ in how it lies in memory.
+  clone = 1 << 10,
+  /// Takes only a dtype or a shape from its first operand, and none of its elements.
+  creation = 1 << 11,
+  /// Its strides and offset count in the memory under its first operand, and not in that operand's own elements.
+  addresses_memory = 1 << 12,
+  /// Given one tensor alone, its decomposition may be a view of it, as eager PyTorch's result then is.
+  views_lone_operand = 1 << 13,
+  /// PyTorch returns the operand's elements untouched where the result has its shape.
+  resamples = 1 << 14,
 };
 
 using op_traits = trait;
@@ -77,8 +87,10 @@ constexpr bool has_any(op_traits traits, op_traits wanted) {
 }
 
 inline std::vector<std::string_view> names_of(op_traits traits) {
-  constexpr std::array names{"core",    "view",   "mutates", "pointwise", "reduction",
-                             "reshape", "effect", "random",  "updates",   "opaque"};
+  constexpr std::array names{
+      "core",     "view",    "mutates", "pointwise", "reduction", "reshape",          "effect",
+      "random",   "updates", "opaque",  "clone",     "creation",  "addresses_memory", "views_lone_operand",
+      "resamples"};
   std::vector<std::string_view> held;
   for (std::size_t bit = 0; bit < names.size(); ++bit) {
     if (has_any(traits, static_cast<trait>(1U << bit))) held.emplace_back(names[bit]);

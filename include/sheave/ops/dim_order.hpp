@@ -12,6 +12,7 @@ namespace sheave::dim_order_ops {
 
 struct clone {
   static constexpr std::string_view name = "dim_order_ops._clone_dim_order.default";
+  static constexpr op_traits traits = trait::clone;
 
   value self;
   bool non_blocking = false;

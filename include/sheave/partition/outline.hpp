@@ -23,7 +23,7 @@ class outliner {
     made.body.set_functional();
     builder inner(made.body);
     node_copier copier(inner);
-    const std::vector<update> held = made.owner->traits.holds_state ? take_private_updates() : std::vector<update>{};
+    const std::vector<update> held = take_private_updates(made.owner->traits);
     for (const update& change : held)
       copier.map(change.target, made.body.add_state(change.target.data(), change.target.name()));
 
@@ -67,18 +67,19 @@ class outliner {
     return count;
   }
 
-  /// Removes from the graph the updates of states that the group alone reads and writes.
-  std::vector<update> take_private_updates() {
+  /// Whether the group alone reads and writes a state. The update itself is the one use allowed outside.
+  [[nodiscard]] bool is_private(const update& change) const {
+    return change.target.role() == value_role::state && members_.contains(change.next.producer()) &&
+           uses_outside(change.target) == 1;
+  }
+
+  /// Removes from the graph the updates of the states that move into the delegate.
+  std::vector<update> take_private_updates(const partitioner_traits& holder) {
+    if (!holder.holds_state) return {};
     std::vector<update> shared;
     std::vector<update> own;
-    for (const update& change : graph_.updates()) {
-      // The update itself is the one use allowed outside.
-      const bool alone = change.target.role() == value_role::state && members_.contains(change.next.producer()) &&
-                         uses_outside(change.target) == 1;
-      // Backends compute halves as floats, so one that accumulates must come out to be rounded after each call.
-      const bool exact = !is_half(change.target.element()) || (alone && change.next.producer().has(trait::updates));
-      (alone && exact ? own : shared).push_back(change);
-    }
+    for (const update& change : graph_.updates())
+      (is_private(change) && holder.can_hold(change) ? own : shared).push_back(change);
     if (!own.empty()) graph_.set_updates(std::move(shared));
     return own;
   }

@@ -65,6 +65,14 @@ struct partitioner_traits {
   std::string_view runtime_name = {};
   /// How many bytes its kernels may read past the end of a tensor.
   std::size_t overread = 0;
+  /// It rounds each half that it computes. Otherwise it holds no half state that accumulates, as that has to leave the
+  /// delegate to be rounded after each call.
+  bool rounds_halves = false;
+
+  /// Whether it would keep a state's value as PyTorch does. Some node computes `change.next`.
+  [[nodiscard]] bool can_hold(const update& change) const {
+    return rounds_halves || !is_half(change.target.element()) || change.next.producer().has(trait::updates);
+  }
 };
 
 /// Nodes that become one delegate of their own.

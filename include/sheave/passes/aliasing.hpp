@@ -37,20 +37,23 @@ inline void rebase_strided_views(graph& g) {
   const alias_sets aliases(g);
   // Backward, so that each operand is still a value that `aliases` knows.
   for (const node_ref n : nodes_backward(g)) {
-    if (!n.info().name.starts_with("aten.as_strided")) continue;
+    if (!n.has(trait::addresses_memory)) continue;
     const value self = n.operand(0);
     const value base = aliases.base_of(self);
     const strided_layout memory = base.traced_layout();
     if (base == self && memory.is_dense() && memory.offset == 0) continue;
-    const auto strided = n.as<aten::as_strided>();
+
     const ints order = memory.dim_order();
-    if (!strided || !memory.is_dense(order))
+    if (n.info().restride == nullptr || !memory.is_dense(order))
       n.refuse("it addresses memory that is not laid out densely; call contiguous() first");
     builder b(g, n);
-    const value flat = b(aten::view{b(aten::permute{base, order}), {base.numel()}});
-    const sym_int offset = strided->storage_offset.value_or(self.traced_layout().offset) - memory.offset;
+    const argument given = n.op().get("storage_offset");
+    const sym_int offset = given.index() != 0 ? sym_int{std::get<scalar>(given)} : self.traced_layout().offset;
+    operation rebased = n.op();
+    rebased.set("self", b(aten::view{b(aten::permute{base, order}), {base.numel()}}));
+    rebased.set("storage_offset", scalar{offset - memory.offset});
     const std::size_t first_new = g.value_limit();
-    take_over(g, n, {b(aten::as_strided{flat, strided->size, strided->stride, offset})}, first_new);
+    take_over(g, n, b.add(std::move(rebased)).results(), first_new);
   }
 }
 

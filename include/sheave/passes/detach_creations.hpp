@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string_view>
-
 #include "sheave/passes/decompose.hpp"
 #include "sheave/passes/pass.hpp"
 
@@ -13,9 +11,7 @@ struct detach_creations {
   static void run(graph& whole, const session& shared) {
     for_each_graph(whole, [&shared](graph& g) {
       expand_where(g, [&shared](node_ref n) {
-        const std::string_view op = n.info().name;
-        return (op.starts_with("aten.new_") || (n.info().is_aten() && op.ends_with("_like.default"))) &&
-               n.info().decompose != nullptr && is_repeatable(n) && !shared.preserves(n.info());
+        return n.has(trait::creation) && n.info().decompose != nullptr && !shared.preserves(n.info());
       });
     });
   }

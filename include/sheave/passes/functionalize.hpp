@@ -164,9 +164,7 @@ class write_remover {
 
 struct functionalize {
   static void run(graph& g) {
-    expand_where(g, [](node_ref n) {
-      return (n.op().mutates() && !n.is<aten::copy_>()) || n.info().name == "aten.as_strided_copy.default";
-    });
+    expand_where(g, [](node_ref n) { return n.op().mutates() && !n.is<aten::copy_>(); });
     const bool writes = uses_copy(g);
     if (writes) {
       for (const auto write : nodes_of<aten::copy_>(g)) g.replace_uses(write.result(), write->self);
@@ -196,8 +194,7 @@ struct functionalize {
   /// Its results are views of several operands, or of its one operand if that is all it is given.
   static bool hides_views(node_ref n) {
     if (n.has(trait::view)) return n.operands().size() > 1 && is_plain_composite(n);
-    return (n.info().name == "aten.einsum.default" || n.info().name == "aten.cartesian_prod.default") &&
-           n.operands().size() == 1;
+    return n.has(trait::views_lone_operand) && n.operands().size() == 1;
   }
 
   /// `t`, `narrow`, `chunk` and their like become the few views that have a cheap inverse.

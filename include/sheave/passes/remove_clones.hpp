@@ -36,7 +36,7 @@ struct remove_clones {
       if (n.has(trait::view)) {
         for (const value result : n.results()) borrowed[result.id()] = is_borrowed(n.operand(0));
       }
-      if (!is_clone(n) || (returned[n.result().id()] && is_borrowed(n.operand(0)))) continue;
+      if (!n.has(trait::clone) || (returned[n.result().id()] && is_borrowed(n.operand(0)))) continue;
       if (Layout::tracks_dim_order && (n.is<dim_order_ops::clone>() || !layouts.agree(n.operand(0), n.result())))
         continue;
       g.replace(n, n.operand(0));
@@ -45,19 +45,14 @@ struct remove_clones {
   }
 
  private:
-  static bool is_clone(node_ref n) {
-    const std::string_view op = n.info().name;
-    return n.is<aten::clone, dim_order_ops::clone>() || op == "aten.contiguous.default" ||
-           op == "aten.lift_fresh_copy.default";
-  }
-
   /// The outputs, and the values that they are views of.
   static std::vector<bool> reaching_outputs(const graph& g) {
     std::vector<bool> returned(g.value_limit());
     for (const value output : g.outputs()) returned[output.id()] = true;
     for (const node_ref n : nodes_backward(g)) {
       const auto is_returned = [&returned](value result) { return returned[result.id()]; };
-      if (n.has(trait::view) && !is_clone(n) && std::any_of(n.results().begin(), n.results().end(), is_returned))
+      if (n.has(trait::view) && !n.has(trait::clone) &&
+          std::any_of(n.results().begin(), n.results().end(), is_returned))
         returned[n.operand(0).id()] = true;
     }
     return returned;
@@ -77,7 +72,7 @@ struct remove_clones {
         derived_[n.result()] = strided_layout::dense(shape, *ordered->dim_order);
       } else if (const auto view = n.op().restride(source)) {
         derived_[n.result()] = *view;
-      } else if ((is_clone(n) || n.has(trait::pointwise)) && source.shape == shape) {
+      } else if ((n.has(trait::clone | trait::pointwise)) && source.shape == shape) {
         derived_[n.result()] = strided_layout::dense(shape, source.dim_order());
       }
     }

@@ -15,8 +15,8 @@ struct simplify_views {
     fold_constant_views::run(g);
     const symbol_binders binders(g);
     for (const node_ref n : g) {
-      // PyTorch copies here, where a kernel would multiply the neighbours, which may be infinite, by zero.
-      if (n.info().name == "aten.upsample_bilinear2d.vec" && n.result().type() == n.operand(0).type()) {
+      // A kernel would multiply the neighbours, which may be infinite, by zero.
+      if (n.has(trait::resamples) && n.result().type() == n.operand(0).type()) {
         g.replace(n, n.operand(0));
         continue;
       }

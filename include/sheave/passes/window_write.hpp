@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "sheave/ir/builder.hpp"
+#include "sheave/ops/composite/index_copy.hpp"
 #include "sheave/ops/core/creation.hpp"
 #include "sheave/ops/core/index.hpp"
 #include "sheave/ops/core/view.hpp"
@@ -104,10 +105,8 @@ struct slice_update {
   value content;
 
   static std::optional<slice_update> of(node_ref n) {
-    if (n && n.info().name == "aten.index_copy.default") {
-      return slice_update{wrap_dim(std::get<scalar>(n.op().get("dim")).as<std::int64_t>(), n.result().rank()),
-                          n.operand("index"), n.operand("source")};
-    }
+    if (const auto copy = n.as<aten::index_copy>())
+      return slice_update{wrap_dim(copy->dim, copy->self.rank()), copy->index, copy->source};
     const auto put = n.as<aten::index_put>();
     if (!put || put->accumulate ||
         std::count(put->indices.begin(), put->indices.end(), value{}) + 1 != std::ssize(put->indices))

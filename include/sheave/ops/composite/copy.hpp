@@ -18,7 +18,7 @@ struct copy_of : renamed<Name, View, "", detail::reshaping> {};
 
 using alias_copy = copy_of<"alias_copy.default", alias>;
 using detach_copy = copy_of<"detach_copy.default", alias>;
-using lift_fresh_copy = copy_of<"lift_fresh_copy.default", alias>;
+
 using view_copy = copy_of<"view_copy.default", view>;
 using squeeze_copy = copy_of<"squeeze_copy.default", squeeze>;
 using squeeze_copy_dim = copy_of<"squeeze_copy.dim", squeeze_dim>;
@@ -36,12 +36,10 @@ using unfold_copy = copy_of<"unfold_copy.default", unfold>;
 using split_copy = copy_of<"split_copy.Tensor", split>;
 using split_with_sizes_copy = copy_of<"split_with_sizes_copy.default", split_with_sizes>;
 using unbind_copy = copy_of<"unbind_copy.int", unbind>;
+using as_strided_copy = copy_of<"as_strided_copy.default", as_strided>;
 
-/// Functionalization expands it, so that the view is addressed in its operand's storage.
-struct as_strided_copy : copy_of<"as_strided_copy.default", as_strided> {
-  [[nodiscard]] value decompose(emitting<as_strided, clone> b) const {
-    return b(clone{b(as_strided{self, size, stride, storage_offset})});
-  }
+struct lift_fresh_copy : copy_of<"lift_fresh_copy.default", alias> {
+  static constexpr op_traits traits = trait::clone;
 };
 
 using concat_tensors = renamed<"concat.default", cat>;
@@ -135,6 +133,7 @@ struct block_diag {
 
 struct cartesian_prod {
   static constexpr std::string_view name = "aten.cartesian_prod.default";
+  static constexpr op_traits traits = trait::views_lone_operand;
 
   values tensors;
   SHEAVE_ARGUMENTS(tensors)

@@ -23,6 +23,7 @@ struct full_of {
 template <fixed_string Name, int Value>
 struct full_like_of {
   static constexpr std::string_view name = joined<"aten.", Name, ".default">;
+  static constexpr op_traits traits = trait::creation;
 
   value self;
   std::optional<sheave::dtype> dtype = {};
@@ -37,6 +38,7 @@ struct full_like_of {
 template <fixed_string Name, int Value>
 struct new_full_of {
   static constexpr std::string_view name = joined<"aten.", Name, ".default">;
+  static constexpr op_traits traits = trait::creation;
 
   value self;
   sizes size;
@@ -58,6 +60,7 @@ using empty_permuted = renamed<"empty_permuted.default", empty_strided, "size, p
 
 struct new_full {
   static constexpr std::string_view name = "aten.new_full.default";
+  static constexpr op_traits traits = trait::creation;
 
   value self;
   sizes size;
@@ -72,6 +75,7 @@ struct new_full {
 
 struct new_empty_strided {
   static constexpr std::string_view name = "aten.new_empty_strided.default";
+  static constexpr op_traits traits = trait::creation;
 
   value self;
   sizes size, stride;
@@ -83,6 +87,7 @@ struct new_empty_strided {
 
 struct zero {
   static constexpr std::string_view name = "aten.zero.default";
+  static constexpr op_traits traits = trait::creation;
 
   value self;
   SHEAVE_ARGUMENTS(self)
@@ -92,6 +97,7 @@ struct zero {
 
 struct fill_tensor {
   static constexpr std::string_view name = "aten.fill.Tensor";
+  static constexpr op_traits traits = trait::creation;
 
   sheave::value self;
   operand value;

@@ -44,6 +44,7 @@ struct diagonal_scatter {
 
 struct as_strided_scatter {
   static constexpr std::string_view name = "aten.as_strided_scatter.default";
+  static constexpr op_traits traits = trait::addresses_memory;
 
   value self, src;
   sizes size, stride;

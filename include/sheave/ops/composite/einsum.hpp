@@ -149,6 +149,7 @@ inline ints parse_subscripts(std::string_view text, std::int64_t covered) {
 
 struct einsum {
   static constexpr std::string_view name = "aten.einsum.default";
+  static constexpr op_traits traits = trait::views_lone_operand;
 
   std::string equation;
   values tensors;

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "sheave/ops/composite/index_copy.hpp"
 #include "sheave/ops/composite/view.hpp"
 #include "sheave/ops/core/creation.hpp"
 #include "sheave/ops/core/index.hpp"
@@ -17,19 +18,6 @@
 namespace sheave::aten {
 
 namespace detail {
-
-inline value flattened(emitting<view> b, value x) { return reshaped(b, x, {x.numel()}); }
-
-/// Writes `source` to the slices of `self` along `dim` that `positions` names.
-inline value put_slices(emitting<view, index_put> b, value self, std::int64_t dim, value positions, value source,
-                        bool accumulate = false) {
-  require(positions.rank() <= 1, "the index must be a vector, not of shape ", positions.shape());
-  require_positions(positions);
-  optional_values indices(static_cast<std::size_t>(wrap_dim(dim, self.rank())));
-  indices.push_back(flattened(b, positions));
-  const value target = reshaped(b, self, with_least_rank<1>(self.shape()));
-  return reshaped(b, b(index_put{target, indices, source, accumulate}), self.shape());
-}
 
 /// Counts negative positions from the end of a dimension of this size.
 inline value wrapped_positions(emitting<lt, add, where> b, value positions, sym_int size) {
@@ -41,19 +29,6 @@ inline value wrapped_positions(emitting<lt, add, where> b, value positions, sym_
 using unsafe_index = renamed<"_unsafe_index.Tensor", index>;
 using unsafe_index_put = renamed<"_unsafe_index_put.default", index_put>;
 using argwhere = renamed<"argwhere.default", nonzero>;
-
-struct index_copy {
-  static constexpr std::string_view name = "aten.index_copy.default";
-
-  value self;
-  std::int64_t dim = 0;
-  value index, source;
-  SHEAVE_ARGUMENTS(self, dim, index, source)
-
-  [[nodiscard]] value decompose(emitting<view, index_put> b) const {
-    return detail::put_slices(b, self, dim, index, source);
-  }
-};
 
 struct index_add {
   static constexpr std::string_view name = "aten.index_add.default";

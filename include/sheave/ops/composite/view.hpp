@@ -85,7 +85,7 @@ using broadcast_to = renamed<"broadcast_to.default", expand>;
 
 struct contiguous {
   static constexpr std::string_view name = "aten.contiguous.default";
-  static constexpr op_traits traits = detail::reshaping;
+  static constexpr op_traits traits = detail::reshaping | trait::clone;
 
   value self;
   sheave::memory_format memory_format = sheave::memory_format::contiguous;

@@ -43,7 +43,7 @@ inline tensor_type padded_type(value self, const sizes& pad) {
 
 struct clone {
   static constexpr std::string_view name = "aten.clone.default";
-  static constexpr op_traits traits = trait::core;
+  static constexpr op_traits traits = trait::core | trait::clone;
   static constexpr std::string_view kernel = "aten::clone.out(self, None)";
 
   value self;

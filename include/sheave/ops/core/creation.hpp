@@ -31,7 +31,7 @@ struct full {
 /// It and `fill` have no kernel, so they always become `full`, which does not keep `self` alive and can be folded.
 struct full_like {
   static constexpr std::string_view name = "aten.full_like.default";
-  static constexpr op_traits traits = trait::core;
+  static constexpr op_traits traits = trait::core | trait::creation;
 
   value self;
   scalar fill_value;
@@ -46,7 +46,7 @@ struct full_like {
 
 struct fill {
   static constexpr std::string_view name = "aten.fill.Scalar";
-  static constexpr op_traits traits = trait::core;
+  static constexpr op_traits traits = trait::core | trait::creation;
 
   sheave::value self;
   scalar value;

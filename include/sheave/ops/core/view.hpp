@@ -342,7 +342,7 @@ struct diagonal {
 /// Addresses its operand's elements in row-major order. Functionalization makes that operand the whole storage.
 struct as_strided {
   static constexpr std::string_view name = "aten.as_strided.default";
-  static constexpr op_traits traits = detail::core_view;
+  static constexpr op_traits traits = detail::core_view | trait::addresses_memory;
   static constexpr std::string_view kernel = "aten::as_strided_copy.out";
 
   value self;

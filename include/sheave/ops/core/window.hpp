@@ -223,7 +223,7 @@ struct upsample_nearest2d {
 
 struct upsample_bilinear2d {
   static constexpr std::string_view name = "aten.upsample_bilinear2d.vec";
-  static constexpr op_traits traits = trait::core;
+  static constexpr op_traits traits = trait::core | trait::resamples;
   static constexpr std::string_view kernel = "aten::upsample_bilinear2d.vec_out";
 
   value input;

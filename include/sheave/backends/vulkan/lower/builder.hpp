@@ -15,7 +15,7 @@ namespace sheave {
 
 struct vulkan {
   static constexpr std::string_view name = gpu::blob::backend_name;
-  static constexpr partitioner_traits traits{.holds_state = true};
+  static constexpr partitioner_traits traits{.holds_state = true, .rounds_halves = true};
   /// The `maxStorageBufferRange` that every device has.
   static constexpr std::uint64_t portable_buffer_bytes = std::uint64_t{1} << 27;
 
