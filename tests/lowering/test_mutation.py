@@ -199,3 +199,48 @@ def test_writes_to_buffers_that_cannot_be_kept_are_refused(tmp_path, step, cause
 def test_a_half_state_is_rounded_after_each_call(tmp_path):
     model = Function(lambda self, x: self.total.add_(x).float(), total=torch.full((2,), 2048.0).half())
     check(tmp_path, model, *[(torch.full((2,), 0.75).half(),)] * 4, backends=["cpu", "vulkan"])
+
+
+def overlapping_views(x):
+    """Each view shows some element twice, and the write goes to one of the two places."""
+    windows, row, strided = x + 1, x[0] + 1, x * 2
+    windows.unfold(1, 2, 1)[:, 0].add_(5)
+    wide = row.expand(3, 4)
+    wide[0, 1] = 5
+    wide[1].mul_(2)
+    strided.as_strided((3, 3), (1, 1))[0].zero_()
+    strided[3].unfold(0, 3, 1).fill_(7)
+    return windows, row, wide + 0, strided
+
+
+def test_writes_below_a_view_that_overlaps_itself(tmp_path):
+    check(tmp_path, overlapping_views, (torch.randn(4, 4),))
+
+
+def updates_windows(x):
+    base = x + 1
+    base.unfold(0, 2, 1)[torch.tensor([0])] = 5
+    return base
+
+
+def splits_at_changed_places(x):
+    places = torch.tensor([1, 2])
+    places[1] = 3
+    return x.tensor_split(places)
+
+
+@pytest.mark.parametrize(("model", "cause"), [(updates_windows, "same memory"), (splits_at_changed_places, "constant")])
+def test_writes_that_cannot_be_followed_are_refused(tmp_path, model, cause):
+    source = export(model, (torch.randn(4),), tmp_path / "m.pt2")
+    assert cause in refusal("lower", source, "-o", tmp_path / "m.pte")
+
+
+def test_an_out_argument_gives_the_dtype_to_compute_in(tmp_path):
+    def model(x):
+        whole, running, exact = torch.zeros(4).long(), torch.zeros(4, 4).long(), torch.zeros(4).double()
+        torch.sum(x * 3, 0, out=whole)
+        torch.cumsum(x * 3, 0, out=running)
+        torch.sum(x, 1, out=exact)
+        return whole, running, exact
+
+    check(tmp_path, model, (torch.randn(4, 4),))

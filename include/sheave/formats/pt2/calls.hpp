@@ -35,6 +35,9 @@ inline call read_arguments(const json& node, const resolved_op& resolved, value_
                       content);
         }
       }
+      // An op that can be told which dtype to compute in takes that of `out`.
+      if (made.out && made.op.find("dtype") && made.op.get("dtype").index() == 0)
+        made.op.set("dtype", made.out.element());
       return made;
     } catch (const error&) {
       if (candidate == resolved.functional.back()) throw;

@@ -11,17 +11,30 @@
 
 #include "sheave/ops/composite/copy.hpp"
 #include "sheave/ops/composite/index.hpp"
-#include "sheave/ops/mutation.hpp"
 
 namespace sheave::aten {
 
 namespace detail {
 
-/// The constant that `x` shows, if any. An export puts a copy and a `detach_` behind each literal.
+/// Whether something writes to `x`, or to a view of it.
+inline bool is_written(value x) {
+  for (const sheave::detail::use* link = x.internals()->first_use; link != nullptr; link = link->next) {
+    const node_ref n(link->user);
+    if (!n || n.operand(0) != x) continue;
+    if (n.op().mutates() || (n.op().aliases() && std::any_of(n.results().begin(), n.results().end(), is_written)))
+      return true;
+  }
+  return false;
+}
+
+/// The constant that `x` shows, if there is one and the model leaves it as it is. An export copies each literal.
 inline value constant_behind(value x) {
-  for (node_ref n = x.producer(); n && (n.has(trait::view) || n.is<lift_fresh_copy, copy_>()); n = x.producer())
+  while (!is_written(x)) {
+    const node_ref n = x.producer();
+    if (!n || !n.has(trait::view | trait::clone)) return x.is_constant() ? x : value{};
     x = n.operand(0);
-  return x.is_constant() ? x : value{};
+  }
+  return {};
 }
 
 /// The sum of `count` repeats. Unless it is given, or they come from a constant, only the user can bound it.
