@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from harness import Function, export, inspect, refusal, sheave
+from narrow_operands import CASES
 from stock_harness import assert_same, check, load, lower, write_with_executorch
 from torch import nn
 from torch.export import Dim
@@ -138,3 +139,8 @@ def test_the_faults_are_executorchs_own(tmp_path, name):
     program = write_with_executorch(tmp_path, Function(model), tuple(inputs))
     with pytest.raises(AssertionError):
         assert_same(load(program)(*inputs), [model(*inputs)])
+
+
+@pytest.mark.parametrize(("model", "x"), CASES)
+def test_operands_are_narrowed(tmp_path, model, x):
+    check(tmp_path, model, (x,))

@@ -193,3 +193,12 @@ def test_large_folded_weights_and_unread_inputs(tmp_path):
     program = check(tmp_path, model, (torch.randn(2, 512), torch.randn(2, 512)), backends=["portable"])
     assert list(inspect(program)["portable_ops"]) == ["aten.mm.default"]
     assert "never read: inputs_0" in sheave("lower", tmp_path / "model.pt2", "-o", program).stdout
+
+
+def test_linear_resampling_copies_a_dimension_whose_size_the_factor_keeps(tmp_path):
+    def model(x):
+        modes = (x[0], "linear"), (x, "bilinear"), (x[None], "trilinear")
+        return [F.interpolate(image, scale_factor=1.1, mode=mode) for image, mode in modes]
+
+    calls = [(torch.randn(1, 2, 3, width),) for width in (7, 12, 4)]
+    check(tmp_path, model, *calls, backends=["cpu", "vulkan"], dynamic_shapes=(({3: Dim("width", min=2, max=12)},),))

@@ -220,3 +220,10 @@ def test_states_stay_on_the_device(tmp_path):
         name: torch.randn(8) for name in ("left", "right")
     }
     check(tmp_path, Function(model, **states), *[(torch.randn(1, 8), torch.tensor([i])) for i in (2, 0, 2, 3)])
+
+
+def test_rows_too_long_for_a_group_stay_on_the_host(tmp_path):
+    """The length is prime, so the row cannot be cut into equal parts either."""
+    x = torch.randn(9_000_011)
+    x[-5] = 99
+    check(tmp_path, lambda x: (x.argmax(), x.amax(), (x > 0).sum(), x[:8] * 2), (x,), whole=False)

@@ -48,6 +48,12 @@ class constant {
     return {type.element, {type.shape, sizes(type.shape.size(), 0)}, one};
   }
 
+  /// What an element of this dtype holds once it is given `x`: a float if it is floating, and otherwise an integer.
+  static number exactly(dtype element, number x) {
+    const constant one = filled({element}, x);
+    return is_floating(element) ? number{one.to_vector<double>()[0]} : number{one.to_vector<std::int64_t>()[0]};
+  }
+
   /// `fill` writes the row-major elements each time that they are read.
   static constant deferred(const tensor_type& type, std::function<void(std::span<std::byte>)> fill) {
     const std::size_t size = type.max_bytes();

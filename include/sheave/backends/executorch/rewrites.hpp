@@ -44,6 +44,17 @@ inline values in_float32(builder& b, node_ref n) {
   return redone(b, n, [](const term& x) { return x.widened(); });
 }
 
+/// The dtype that a node's tensors promote to.
+inline dtype common_dtype(node_ref n) {
+  promotion common;
+  for (const value operand : n.operands()) common.tensor(operand.element(), operand.shape().size());
+  return common.result();
+}
+
+inline values in_common_dtype(builder& b, node_ref n) {
+  return redone(b, n, [common = common_dtype(n)](const term& x) { return x.as(common); });
+}
+
 inline values with_a_dimension(builder& b, node_ref n) {
   return redone(b, n, [](const term& x) { return x.shaped({1}); });
 }

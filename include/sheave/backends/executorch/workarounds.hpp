@@ -62,6 +62,31 @@ inline bool gains_dimensions(node_ref n) {
   return (is_short(n.operand(0)) || is_short(n.operand(1))) && may_equal(n.result().size(0), 1);
 }
 
+constexpr bool is_narrow(dtype element) {
+  return is_half(element) || element == u8 || element == i8 || element == i16 || element == i32;
+}
+
+/// PyTorch rounds or wraps each operand to the common dtype first, which these ops show.
+inline bool skips_narrowing(node_ref n) {
+  if (!n.is<aten::eq, aten::ne, aten::lt, aten::le, aten::gt, aten::ge, aten::fmod, aten::remainder, aten::div_mode,
+            aten::maximum, aten::minimum, aten::clamp_tensor>())
+    return false;
+  const dtype common = rewrites::common_dtype(n);
+  const values operands = n.operands();
+  return is_narrow(common) && !(n.is<aten::div_mode>() && gives_floats(n)) &&
+         std::any_of(operands.begin(), operands.end(), [common](value x) { return x.element() != common; });
+}
+
+/// The same for a number, unless the tensor's dtype holds it exactly.
+inline bool skips_narrowing_a_number(node_ref n) {
+  if (!n.is<aten::eq_scalar, aten::ne_scalar, aten::lt_scalar, aten::le_scalar, aten::gt_scalar, aten::ge_scalar,
+            aten::fmod_scalar, aten::remainder_scalar, aten::div_scalar_mode>())
+    return false;
+  const dtype element = n.operand(0).element();
+  const auto x = std::get<scalar>(n.op().get("other"));
+  return is_narrow(element) && !(x.is_static() && x.is(constant::exactly(element, x.value()).as<double>()));
+}
+
 inline bool has_short_index(node_ref n) {
   return n.is<aten::gather, aten::scatter, aten::scatter_add, aten::scatter_value>() &&
          n.operand("index").element() != i64;
@@ -97,6 +122,7 @@ inline bool has_ambiguous_factor(node_ref n) {
 inline bool averages_float64(node_ref n) { return n.is<aten::adaptive_avg_pool2d_core>() && gives_float64(n); }
 
 inline constexpr std::string_view cancels = "its kernel loses the variance of elements with a large mean";
+inline constexpr std::string_view widens = "its kernel keeps digits of an operand that PyTorch drops";
 inline constexpr std::string_view swaps =
     "its optimized kernel scales the wrong operand when the first has one element";
 
@@ -114,6 +140,8 @@ inline const workaround* find_workaround(node_ref n) {
       of<aten::add, has_alpha, rewrites::scaled_sum<aten::add>>(swaps),
       of<aten::sub, has_alpha, rewrites::scaled_sum<aten::sub>>(swaps),
       workaround{"its optimized kernel can miss leading dimensions", gains_dimensions, rewrites::with_equal_ranks},
+      workaround{widens, skips_narrowing, rewrites::in_common_dtype},
+      workaround{widens, skips_narrowing_a_number},
       workaround{"its kernel is wrong for these arguments", has_faulty_scalar_form},
       workaround{"its kernel truncates where PyTorch rounds", blends_integers},
       workaround{"its kernel picks other pixels than PyTorch for a factor this near 1 or 2; give the size instead",

@@ -81,6 +81,16 @@ inline void guard_squeezed_sizes(const operation& op, builder& b) {
   }
 }
 
+/// A number would have to become a half to leave a 0-dim half's dtype as it is, and as one it may overflow or vanish.
+/// So such a half is scaled as a float.
+inline values add_call(operation op, builder& b) {
+  const values operands = op.operands();
+  if (!aten::is_scaling(op) || operands.size() != 1 || operands[0].rank() != 0 || !is_half(operands[0].element()))
+    return b.add(std::move(op)).results();
+  op.for_each_tensor([&b](value& half) { half = b(aten::to_copy{half, f32}); });
+  return {b(aten::to_copy{b.add(std::move(op)).result(), operands[0].element()})};
+}
+
 /// Whether `op` takes its operands as they are, and then gives this dtype.
 inline bool yields_uncast(const operation& op, dtype wanted, const builder& b) {
   graph scratch(b.target().symbols());

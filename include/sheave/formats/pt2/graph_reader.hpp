@@ -136,7 +136,7 @@ class graph_reader {
     const bool cast = autocast_ && resolved.writes == destination::fresh && !outputs.empty() &&
                       outputs.front().key().starts_with("as_tensor");
     values results = cast ? add_autocast(read.op, dtype_from(scope_.tensor_meta(outputs.front())["dtype"]), b)
-                          : b.add(read.op).results();
+                          : add_call(read.op, b);
     if (resolved.writes != destination::fresh) results = {store(read, resolved.writes, results, b)};
     define_outputs(node, results, b);
   }

@@ -106,7 +106,8 @@ struct threshold_op {
 
   [[nodiscard]] sheave::value decompose(formula b) const {
     const term x(b, self);
-    return choose(x <= x.number(threshold), x.number(value), x);
+    const term wide = x.widened();
+    return choose(wide <= wide.number(threshold), x.number(value), x);
   }
 };
 

@@ -60,7 +60,8 @@ struct resampled_axis {
   /// Input elements for each output element.
   [[nodiscard]] scalar scale() const {
     if (align_corners) return apply(arithmetic::true_divide, (from - 1) * sym_int{to > 1}, larger(to - 1, 1));
-    return factor > 0 ? scalar{1 / *factor} : apply(arithmetic::true_divide, from, to);
+    if (!(factor > 0)) return apply(arithmetic::true_divide, from, to);
+    return mode == interpolation::linear && !antialias ? linear_scale(from, to, *factor) : scalar{1 / *factor};
   }
 
   [[nodiscard]] std::int64_t radius() const {

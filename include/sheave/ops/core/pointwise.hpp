@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -338,6 +340,13 @@ constexpr dtype computed_in(dtype element) { return is_half(element) ? f32 : ele
 
 /// For decompositions of several steps, which would otherwise round a half after each.
 inline value widen(emitting<to_copy> b, value x) { return cast(b, x, computed_in(x.element())); }
+
+/// PyTorch rounds each operand to the dtype that they promote to, except where it scales halves.
+inline bool is_scaling(const operation& op) {
+  constexpr std::array scalings{id_of<mul>,        id_of<div>,        id_of<div_mode>,
+                                id_of<mul_scalar>, id_of<div_scalar>, id_of<div_scalar_mode>};
+  return std::find(scalings.begin(), scalings.end(), op.info().id) != scalings.end();
+}
 
 using pointwise_ops =
     op_list<abs, neg, sign, relu, ceil, floor, round, trunc, bitwise_not, logical_not, isinf, isnan, acos, acosh, asin,

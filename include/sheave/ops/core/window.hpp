@@ -79,6 +79,13 @@ inline tensor_type resampled_type(value input, std::int64_t rank, const std::opt
   return with_planes(input, plane);
 }
 
+/// Input elements for each output element of a linear resampling by `factor`. PyTorch copies a dimension that keeps its
+/// size, which for a dynamic one depends on the call.
+inline scalar linear_scale(sym_int from, sym_int to, double factor) {
+  const scalar kept = apply(arithmetic::to_float, apply(arithmetic::equal, from, to));
+  return apply(arithmetic::add, kept, apply(arithmetic::true_divide, apply(arithmetic::subtract, 1.0, kept), factor));
+}
+
 inline tensor_type sampled_type(value input, value grid, std::int64_t rank) {
   require(input.rank() == rank + 2 && grid.rank() == rank + 2 && may_equal(grid.size(0), input.size(0)) &&
               may_equal(grid.size(-1), rank),

@@ -92,7 +92,11 @@ inline tensor maximum(const tensor& a, const tensor& b) {
 inline tensor magnitude(const tensor& x) { return x.integer ? maximum(x, -x) : real(opcode::abs, x); }
 
 /// Rounds or wraps what the device holds to the values that `element` has.
-inline tensor narrowed(const tensor& x, dtype element) {
+inline tensor narrowed(tensor x, dtype element) {
+  if (x.from == source::literal && x.literal.is_static() && element != boolean) {
+    x.literal = constant::exactly(element, x.literal.value());
+    return x;
+  }
   if (is_half(element)) return real(element == f16 ? opcode::round_to_half : opcode::round_to_bfloat, x);
   if (!x.integer || element == i64) return x;
   const std::int64_t span = std::int64_t{1} << (8 * size_of(element));

@@ -30,9 +30,7 @@ inline tensor filled_with(scalar x, const tensor_type& type, vulkan::builder& b)
   const bool integer = x.kind() != category::floating;
   if (!x.is_static())
     return converted(b.filled({}, x, integer), integer ? i64 : f32, type.element).expanded(type.shape);
-  const constant exact = constant::filled({type.element}, x.value());
-  if (is_integer(type.element)) return b.filled(type.shape, exact.to_vector<std::int64_t>()[0], true);
-  return b.filled(type.shape, exact.to_vector<double>()[0], false);
+  return b.filled(type.shape, constant::exactly(type.element, x.value()), is_integer(type.element));
 }
 
 }  // namespace sheave::gpu

@@ -126,11 +126,14 @@ concept binary = requires(const Op& op, in x) { of(op, x, x); };
 
 }  // namespace formulas
 
-/// An operand as the kind in which its op computes. A comparison sees it rounded to the common dtype, as in PyTorch.
+/// An operand as its op sees it: rounded or wrapped to the dtype that all of them promote to.
 [[gnu::noinline]] inline tensor promoted(node_ref n, value operand, vulkan::builder& b) {
-  if (n.result().element() != boolean) return with_kind(b[operand], is_integer(n.result().element()));
-  const dtype common = aten::pointwise_type(aten::yields::same, {n.operands().front(), n.operands().back()}).element;
-  return is_half(common) ? converted(b[operand], operand.element(), common) : with_kind(b[operand], is_integer(common));
+  const dtype result = n.result().element();
+  if (is_half(result) && aten::is_scaling(n.op())) return with_kind(b[operand], false);
+  const dtype common =
+      result != boolean ? result
+                        : aten::pointwise_type(aten::yields::same, {n.operands().front(), n.operands().back()}).element;
+  return converted(b[operand], operand.element(), common);
 }
 
 using pointwise_ops =

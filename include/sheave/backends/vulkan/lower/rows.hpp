@@ -38,10 +38,20 @@ inline tensor over_rows(rows_mode mode, const tensor& given, const ints& dims, d
   return g.reshaped(output, shape).permuted(inverse(order));
 }
 
-/// Whether one group for each row would leave most of a GPU idle for long.
+/// One group cannot take a row of millions: some drivers cut a shader's loops short.
+inline bool fits_one_group(sym_int length) { return length.bounds().high <= 1 << 19; }
+
+/// Whether one group for each row would not do, or would leave most of a GPU idle for long.
 inline bool has_few_long_rows(const tensor& x, const ints& dims) {
   const std::int64_t length = count_along(x, dims).typical();
-  return length >= 16384 && product(x.shape()).typical() / length < 1024;
+  return !fits_one_group(count_along(x, dims)) || (length >= 16384 && product(x.shape()).typical() / length < 1024);
+}
+
+/// Into how many equal parts a long row is cut.
+inline std::int64_t parts_of_row(sym_int length) {
+  std::int64_t parts = 128;
+  while (modulo(length, parts) != 0) --parts;
+  return parts;
 }
 
 /// Takes long rows in two rounds.
@@ -54,8 +64,7 @@ inline tensor reduced(rows_mode mode, const tensor& x, ints dims) {
   });
   std::erase(dims, outer);
   if (!dims.empty()) return reduced(then, reduced(mode, x, dims), {outer});
-  std::int64_t parts = 128;
-  while (modulo(x.size(outer), parts) != 0) --parts;
+  const std::int64_t parts = parts_of_row(x.size(outer));
   if (parts == 1) return over_rows(mode, x, {outer});
   sizes shape = x.shape();
   shape[outer] = floor_div(shape[outer], parts);
@@ -76,10 +85,8 @@ inline tensor standardized(const tensor& x, const ints& dims, double epsilon) {
          real(opcode::rsqrt, reduced(rows_mode::sum_of_squares, centred, dims) / count_along(x, dims) + epsilon);
 }
 
-/// One group cannot take a row of millions: some drivers cut a shader's loops short.
 inline tensor softmax(rows_mode mode, const tensor& x, const ints& dims) {
-  constexpr std::int64_t longest_for_one_group = 1 << 19;
-  if (count_along(x, dims).upper_bound() <= longest_for_one_group) return over_rows(mode, x, dims);
+  if (fits_one_group(count_along(x, dims))) return over_rows(mode, x, dims);
   const tensor shifted = x - reduced(rows_mode::maximum, x, dims);
   const tensor powers = real(opcode::exp, shifted);
   const tensor total = reduced(rows_mode::sum, powers, dims);
@@ -125,6 +132,29 @@ inline verdict reads_reals(node_ref n) {
                            n.operand(0).element());
 }
 
+/// Holds where each dimension that an op runs along fits one group, after `reduced` has cut it if the op `Splits`.
+/// An op that names no dimension is taken to run along all.
+template <bool Splits>
+struct short_rows {
+  verdict operator()(node_ref n) const {
+    const value x = n.operand(0);
+    const argument named = n.op().get("dim");
+    ints dims;
+    if (const auto* one = std::get_if<scalar>(&named)) dims = {one->as<std::int64_t>()};
+    if (const auto* several = std::get_if<sizes>(&named)) dims = to_ints(*several);
+    const bool flattens = dims.empty() && n.is<aten::argmax, aten::argmin>();
+    for (const std::int64_t dim : aten::reduced_dims(dims, x.rank())) {
+      const sym_int length = flattens ? x.numel() : x.size(dim);
+      if (!fits_one_group(Splits ? floor_div(length, parts_of_row(length)) : length))
+        return verdict::reject("a row of ", length, " elements is too long for one group of threads");
+    }
+    return verdict::accept();
+  }
+};
+
+using split_rows = short_rows<true>;
+using whole_rows = short_rows<false>;
+
 using row_ops = op_list<aten::sum_dim, aten::mean_dim, aten::prod_dim, aten::amax, aten::amin, aten::argmax,
                         aten::argmin, aten::max_dim, aten::min_dim, aten::any_dims, aten::var_correction, aten::cumsum,
                         aten::softmax_core, aten::log_softmax_core, aten::native_layer_norm, aten::native_group_norm,
@@ -137,11 +167,13 @@ namespace sheave {
 template <class Op>
   requires contains<op_list<aten::sum_dim, aten::mean_dim>, Op>
 struct lowering<vulkan, Op> {
+  using supports = gpu::split_rows;
   static verdict accepts(node<Op> n) {
     const dtype element = n.result().element();
-    return verdict::provided(
-        is_floating(element) || (element != boolean && (aten::reduced_count(n->self, n->dim) > 0).always()),
-        "it sums floats, or integers in rows that are not empty");
+    if (is_floating(element)) return verdict::accept();
+    if (element == boolean || !(aten::reduced_count(n->self, n->dim) > 0).always())
+      return verdict::reject("it sums floats, or integers in rows that are not empty");
+    return gpu::whole_rows{}(n);
   }
 
   static void emit(node<Op> n, vulkan::builder& b) {
@@ -165,7 +197,7 @@ struct lowering<vulkan, Op> {
 
 template <>
 struct lowering<vulkan, aten::prod_dim> {
-  using supports = gpu::real_tensors;
+  using supports = all_of<gpu::real_tensors, gpu::split_rows>;
   static void emit(node<aten::prod_dim> n, vulkan::builder& b) {
     b.define_narrowed(n, gpu::reduced(gpu::rows_mode::product, gpu::cast_for(n, n->self, b),
                                       aten::reduced_dims(ints{n->dim}, n->self.rank())));
@@ -174,6 +206,7 @@ struct lowering<vulkan, aten::prod_dim> {
 
 template <fixed_string Name>
 struct lowering<vulkan, aten::extreme<Name>> {
+  using supports = gpu::split_rows;
   static verdict accepts(node_ref n) { return gpu::reads_reals(n); }
   static void emit(node<aten::extreme<Name>> n, vulkan::builder& b) {
     const auto mode = gpu::finds_largest<aten::extreme<Name>> ? gpu::rows_mode::maximum : gpu::rows_mode::minimum;
@@ -183,6 +216,7 @@ struct lowering<vulkan, aten::extreme<Name>> {
 
 template <fixed_string Name>
 struct lowering<vulkan, aten::extreme_position<Name>> {
+  using supports = gpu::whole_rows;
   static verdict accepts(node_ref n) { return gpu::reads_reals(n); }
   static void emit(node<aten::extreme_position<Name>> n, vulkan::builder& b) {
     const gpu::tensor x = n->dim ? b[n->self] : b.reshaped(b[n->self], {n->self.numel()});
@@ -192,6 +226,7 @@ struct lowering<vulkan, aten::extreme_position<Name>> {
 
 template <fixed_string Name>
 struct lowering<vulkan, aten::extreme_with_position<Name>> {
+  using supports = gpu::whole_rows;
   static verdict accepts(node_ref n) { return gpu::reads_reals(n); }
   static void emit(node<aten::extreme_with_position<Name>> n, vulkan::builder& b) {
     constexpr bool largest = gpu::finds_largest<aten::extreme_with_position<Name>>;
@@ -203,6 +238,7 @@ struct lowering<vulkan, aten::extreme_with_position<Name>> {
 
 template <>
 struct lowering<vulkan, aten::any_dims> {
+  using supports = gpu::split_rows;
   static void emit(node<aten::any_dims> n, vulkan::builder& b) {
     const ints dims = n->dim && n->dim->empty() ? ints{} : aten::reduced_dims(n->dim, n->self.rank());
     const gpu::tensor count =
@@ -213,6 +249,7 @@ struct lowering<vulkan, aten::any_dims> {
 
 template <>
 struct lowering<vulkan, aten::var_correction> {
+  using supports = gpu::split_rows;
   static void emit(node<aten::var_correction> n, vulkan::builder& b) {
     const ints dims = aten::reduced_dims(n->dim, n->self.rank());
     const gpu::tensor x = b[n->self];
@@ -224,6 +261,7 @@ struct lowering<vulkan, aten::var_correction> {
 
 template <>
 struct lowering<vulkan, aten::cumsum> {
+  using supports = gpu::whole_rows;
   static verdict accepts(node_ref n) {
     return verdict::provided(n.result().element() != boolean, "it does not sum into bools");
   }
@@ -234,6 +272,7 @@ struct lowering<vulkan, aten::cumsum> {
 
 template <fixed_string Name>
 struct lowering<vulkan, aten::softmax_of<Name>> {
+  using supports = gpu::split_rows;
   static void emit(node<aten::softmax_of<Name>> n, vulkan::builder& b) {
     const auto mode = n.template is<aten::softmax_core>() ? gpu::rows_mode::softmax : gpu::rows_mode::log_softmax;
     b.define_narrowed(n, gpu::softmax(mode, b[n->self], aten::reduced_dims(ints{n->dim}, n->self.rank())));
@@ -242,7 +281,7 @@ struct lowering<vulkan, aten::softmax_of<Name>> {
 
 template <>
 struct lowering<vulkan, aten::native_layer_norm> {
-  using supports = only_first_result;
+  using supports = all_of<only_first_result, gpu::split_rows>;
   static void emit(node<aten::native_layer_norm> n, vulkan::builder& b) {
     const ints dims = gpu::dims_from(n->input.rank() - std::ssize(n->normalized_shape), n->input.rank());
     b.define_narrowed(
@@ -252,7 +291,7 @@ struct lowering<vulkan, aten::native_layer_norm> {
 
 template <>
 struct lowering<vulkan, aten::native_group_norm> {
-  using supports = all_of<only_first_result, rank_in<2, 3, 4, 5>>;
+  using supports = all_of<only_first_result, rank_in<2, 3, 4, 5>, gpu::split_rows>;
   static void emit(node<aten::native_group_norm> n, vulkan::builder& b) {
     const sizes plane(n->input.shape().begin() + 2, n->input.shape().end());
     const sizes channels{n->group, floor_div(n->C, n->group)};
@@ -264,7 +303,7 @@ struct lowering<vulkan, aten::native_group_norm> {
 
 template <>
 struct lowering<vulkan, aten::native_batch_norm_legit_no_stats> {
-  using supports = only_first_result;
+  using supports = all_of<only_first_result, gpu::split_rows>;
   static void emit(node<aten::native_batch_norm_legit_no_stats> n, vulkan::builder& b) {
     ints dims = gpu::identity_order(n->input.rank());
     std::erase(dims, 1);

@@ -109,8 +109,8 @@ inline std::map<parameter, scalar> resampling_scales(node_ref n, const std::opti
     const sym_int from = n.operand(0).size(2 + dim);
     const sym_int to = n.result().size(2 + dim);
     if (corners) return apply(arithmetic::true_divide, from - 1, larger(to - 1, 1));
-    if (from == to) return scalar{1.0};
-    return factors && (*factors)[dim] > 0 ? scalar{1 / (*factors)[dim]} : apply(arithmetic::true_divide, from, to);
+    return factors && (*factors)[dim] > 0 ? aten::detail::linear_scale(from, to, (*factors)[dim])
+                                          : apply(arithmetic::true_divide, from, to);
   };
   return {{parameter::scale, along(0)}, {parameter::scale_x, along(1)}};
 }
