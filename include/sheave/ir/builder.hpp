@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -64,8 +65,8 @@ class builder {
   }
 
   template <class Op>
-  [[gnu::noinline]] results_t<Op> operator()(const Op& op) {
-    return unpack<results_t<Op>>(add(info_of<Op>, &op));
+  results_t<Op> operator()(const Op& op) {
+    return add_as<results_t<Op>>(info_of<Op>, &op);
   }
 
   /// Checks the arguments, finds the results' types and adds the node.
@@ -112,12 +113,10 @@ class builder {
   }
 
  private:
-  [[gnu::noinline]] const values& add(const op_info& info, const void* op) {
-    return add(operation(info, op)).results();
-  }
-
+  /// Compiled once for each form of results, rather than for each op.
   template <class Results>
-  static Results unpack(const values& results) {
+  [[gnu::noinline]] Results add_as(const op_info& info, const void* op) {
+    const values& results = add(operation(info, op)).results();
     if constexpr (std::same_as<Results, value>) {
       return results.front();
     } else if constexpr (std::same_as<Results, values>) {
@@ -172,6 +171,13 @@ class builder {
 
 namespace detail {
 
+/// A long list can be given as a struct with `listed`, so that symbols and diagnostics carry its name instead.
+template <class T>
+struct ops_named : std::type_identity<T> {};
+template <class T>
+  requires requires { typename T::listed; }
+struct ops_named<T> : std::type_identity<typename T::listed> {};
+
 class emitter {
  public:
   explicit emitter(builder& b) : builder_(&b) {}
@@ -191,7 +197,7 @@ class emitter {
 template <class... Ops>
 class emitting : public detail::emitter {
  public:
-  using ops = flatten<Ops...>;
+  using ops = flatten<typename detail::ops_named<Ops>::type...>;
   using emitter::emitter;
 
   template <class... More>

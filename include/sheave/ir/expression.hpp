@@ -80,6 +80,16 @@ struct expression {
 
 inline bool by_id(const expression* a, const expression* b) { return a->id < b->id; }
 
+/// Distinct symbols, by id.
+using symbol_list = std::vector<const expression*>;
+
+[[gnu::noinline]] inline void add_symbols(symbol_list& to, const symbol_list& more) {
+  for (const expression* symbol : more) {
+    const auto place = std::lower_bound(to.begin(), to.end(), symbol, by_id);
+    if (place == to.end() || *place != symbol) to.insert(place, symbol);
+  }
+}
+
 namespace detail {
 
 inline void append_expression(std::string& text, scalar x, bool nested) {
@@ -223,10 +233,8 @@ class symbol_table {
     for (const expression* operand : {left.symbolic(), right.symbolic()}) {
       if (operand == nullptr) continue;
       made.depth = std::max(made.depth, operand->depth + 1);
-      made.symbols.insert(made.symbols.end(), operand->symbols.begin(), operand->symbols.end());
+      add_symbols(made.symbols, operand->symbols);
     }
-    std::sort(made.symbols.begin(), made.symbols.end(), by_id);
-    made.symbols.erase(std::unique(made.symbols.begin(), made.symbols.end()), made.symbols.end());
     require(made.depth <= max_depth, "a size expression is nested more than ", max_depth, " deep");
     return made;
   }

@@ -29,9 +29,11 @@
 
 #include <array>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -139,6 +141,9 @@ struct op_info {
   /// Its results are one `Tensor[]` rather than a tuple.
   bool returns_list = false;
 
+  /// Of an op that is copied as bytes. Any other has `create` and `destroy` instead.
+  const void* defaults = nullptr;
+  std::size_t size = 0;
   /// Copies an op, or makes one with the defaults when given null.
   void* (*create)(const void*) = nullptr;
   void (*destroy)(void*) = nullptr;
@@ -193,9 +198,9 @@ auto results_of() {
 }
 
 template <class T, class Results>
-std::vector<T> as_list(Results results) {
+[[gnu::noinline]] std::vector<T> as_list(Results&& results) {
   if constexpr (std::convertible_to<Results, T>) {
-    return {std::move(results)};
+    return {std::forward<Results>(results)};
   } else {
     return {results.begin(), results.end()};
   }
@@ -216,28 +221,48 @@ namespace detail {
 /// Marked cold since there are hundreds of each and none is hot: the compiler then spends far less time on them.
 template <class Op>
 struct erased {
-  static const Op& self(const void* op) { return *static_cast<const Op*>(op); }
-  [[gnu::cold]] static void* create(const void* op) { return op != nullptr ? new Op(self(op)) : new Op(); }
+  using self = const Op*;
+
+  [[gnu::cold]] static void* create(const void* op) { return op != nullptr ? new Op(*self(op)) : new Op(); }
   [[gnu::cold]] static void destroy(void* op) { delete static_cast<Op*>(op); }
   [[gnu::cold]] static field_list fields(void* op) { return static_cast<Op*>(op)->fields(); }
   [[gnu::cold]] static std::optional<strided_layout> restride(const void* op, const strided_layout& base) {
-    return self(op).restride(base);
+    return self(op)->restride(base);
   }
-  [[gnu::cold]] static bool aliases(const void* op) { return self(op).aliases(); }
-  [[gnu::cold]] static bool mutates(const void* op) { return self(op).mutates(); }
+  [[gnu::cold]] static bool aliases(const void* op) { return self(op)->aliases(); }
+  [[gnu::cold]] static bool mutates(const void* op) { return self(op)->mutates(); }
 
   [[gnu::cold]] static std::vector<tensor_type> infer(const void* op, [[maybe_unused]] symbol_table& symbols) {
-    if constexpr (requires { self(op).infer(); }) {
-      return as_list<tensor_type>(self(op).infer());
+    if constexpr (requires { self(op)->infer(); }) {
+      return as_list<tensor_type>(self(op)->infer());
     } else {
-      return as_list<tensor_type>(self(op).infer(symbols));
+      return as_list<tensor_type>(self(op)->infer(symbols));
     }
   }
 
   [[gnu::cold]] static values decompose(const void* op, builder& b) {
-    return as_list<value>(self(op).decompose(decltype(emitter_of(&Op::decompose))(b)));
+    return as_list<value>(self(op)->decompose(decltype(emitter_of(&Op::decompose))(b)));
   }
 };
+
+/// A synonym adds no members to the op that it derives from, so the two share the code of each hook that it inherits.
+template <class Op, class Hook, class Owner>
+erased<std::conditional_t<sizeof(Op) == sizeof(Owner), Owner, Op>> erased_for(Hook Owner::*);
+
+/// A function, since GCC 12 does not define an implicit constructor that a requirement calls directly.
+template <class Op>
+constexpr bool can_be_made() {
+  [[maybe_unused]] const Op op = Op();
+  return true;
+}
+
+/// Most ops hold only handles and numbers. Those are copied as bytes, and need no code of their own for it.
+template <class Op>
+concept plain_op = std::is_trivially_copyable_v<Op> && alignof(Op) <= alignof(std::max_align_t) &&
+                   requires { typename std::bool_constant<can_be_made<Op>()>; };
+
+template <plain_op Op>
+inline constexpr Op defaults_of = Op();
 
 template <class Op>
 constexpr op_info describe() {
@@ -247,16 +272,21 @@ constexpr op_info describe() {
   static_assert(!op_type<Op> || has_infer<Op> || has_decompose<Op> || has_restride<Op>,
                 "sheave: this op has no shape rule. Give it `tensor_type infer() const` or `value "
                 "decompose(emitting<...>) const`");
-  using hooks = erased<Op>;
-  op_info info{
-      Op::name,       id_of<Op>,       traits_of<Op>, {}, Op::argument_names, std::same_as<results_t<Op>, values>,
-      &hooks::create, &hooks::destroy, &hooks::fields};
+  op_info info{Op::name, id_of<Op>, traits_of<Op>, {}, Op::argument_names, std::same_as<results_t<Op>, values>};
+  if constexpr (plain_op<Op>) {
+    info.defaults = &defaults_of<Op>;
+    info.size = sizeof(Op);
+  } else {
+    info.create = &erased<Op>::create;
+    info.destroy = &erased<Op>::destroy;
+  }
+  info.fields = &decltype(erased_for<Op>(&Op::fields))::fields;
   if constexpr (requires { Op::kernel; }) info.kernel = Op::kernel;
-  if constexpr (has_infer<Op>) info.infer = &hooks::infer;
-  if constexpr (has_decompose<Op>) info.decompose = &hooks::decompose;
-  if constexpr (has_restride<Op>) info.restride = &hooks::restride;
-  if constexpr (requires { &Op::aliases; }) info.aliases = &hooks::aliases;
-  if constexpr (requires { &Op::mutates; }) info.mutates = &hooks::mutates;
+  if constexpr (has_infer<Op>) info.infer = &decltype(erased_for<Op>(&Op::infer))::infer;
+  if constexpr (has_decompose<Op>) info.decompose = &erased<Op>::decompose;
+  if constexpr (has_restride<Op>) info.restride = &decltype(erased_for<Op>(&Op::restride))::restride;
+  if constexpr (requires { &Op::aliases; }) info.aliases = &erased<Op>::aliases;
+  if constexpr (requires { &Op::mutates; }) info.mutates = &erased<Op>::mutates;
   return info;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -13,7 +14,11 @@ namespace sheave {
 class operation {
  public:
   /// A copy of the op at `source`, or one with its defaults.
-  explicit operation(const op_info& info, const void* source = nullptr) : info_(&info), op_(info.create(source)) {}
+  [[gnu::noinline]] explicit operation(const op_info& info, const void* source = nullptr)
+      : info_(&info),
+        op_(info.create != nullptr
+                ? info.create(source)
+                : std::memcpy(::operator new(info.size), source != nullptr ? source : info.defaults, info.size)) {}
   template <op_type Op>
   operation(const Op& op) : operation(info_of<Op>, &op) {}
 
@@ -24,7 +29,7 @@ class operation {
     std::swap(op_, other.op_);
     return *this;
   }
-  ~operation() { info_->destroy(op_); }
+  [[gnu::noinline]] ~operation() { info_->destroy != nullptr ? info_->destroy(op_) : ::operator delete(op_); }
 
   [[nodiscard]] const op_info& info() const { return *info_; }
   [[nodiscard]] const void* address() const { return op_; }

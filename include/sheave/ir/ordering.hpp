@@ -4,21 +4,38 @@
 #include <cstddef>
 #include <iterator>
 #include <numeric>
-#include <utility>
 #include <vector>
 
 namespace sheave {
 
+namespace detail {
+
+/// The positions up to `count` in sorted order. Every list and comparison shares this one instance of `std::sort`.
+[[gnu::noinline]] inline std::vector<std::size_t> stable_order(std::size_t count, const void* list,
+                                                               bool (*before)(const void*, std::size_t, std::size_t)) {
+  std::vector<std::size_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [=](std::size_t a, std::size_t b) { return a < b ? !before(list, b, a) : before(list, a, b); });
+  return order;
+}
+
+}  // namespace detail
+
 /// `std::stable_sort`, which compiles slowly, and in libstdc++ 12 makes Clang 19 warn of a deprecated buffer.
 template <class Iterator, class Before>
 void sort_stably(Iterator first, Iterator last, const Before& before) {
-  const std::vector<std::iter_value_t<Iterator>> items(first, last);
-  std::vector<std::size_t> order(items.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
-    return a < b ? !before(items[b], items[a]) : before(items[a], items[b]);
-  });
-  for (const std::size_t position : order) *first++ = items[position];
+  if (std::is_sorted(first, last, before)) return;
+  const struct list {
+    std::vector<std::iter_value_t<Iterator>> items;
+    const Before& before;
+  } unsorted{{first, last}, before};
+  const auto compare = [](const void* erased, std::size_t a, std::size_t b) -> bool {
+    const list& known = *static_cast<const list*>(erased);
+    return known.before(known.items[a], known.items[b]);
+  };
+  for (const std::size_t position : detail::stable_order(unsorted.items.size(), &unsorted, compare))
+    *first++ = unsorted.items[position];
 }
 
 /// `std::stable_partition`, for the same reason.

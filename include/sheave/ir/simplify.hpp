@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "sheave/ir/expression.hpp"
+#include "sheave/ir/ordering.hpp"
 
 namespace sheave {
 
@@ -41,9 +42,9 @@ inline polynomial multiplied(const polynomial& a, const polynomial& b) {
     for (const term& y : b) {
       term& both =
           product.emplace_back(term{computed(arithmetic::multiply, x.coefficient, y.coefficient).bits(), x.factors});
-      both.factors.insert(both.factors.end(), y.factors.begin(), y.factors.end());
+      for (const expression* factor : y.factors)
+        both.factors.insert(std::lower_bound(both.factors.begin(), both.factors.end(), factor, by_id), factor);
       require(both.factors.size() <= highest_degree, "a size expression has a degree above ", highest_degree);
-      std::sort(both.factors.begin(), both.factors.end(), by_id);
     }
   }
   return product;
@@ -60,7 +61,7 @@ inline polynomial terms_of(scalar x) {
 }
 
 inline scalar from_terms(symbol_table& table, polynomial terms) {
-  std::sort(terms.begin(), terms.end(), [](const term& a, const term& b) {
+  sort_stably(terms.begin(), terms.end(), [](const term& a, const term& b) {
     if (a.factors.size() != b.factors.size()) return a.factors.size() > b.factors.size();
     return std::lexicographical_compare(a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(), by_id);
   });

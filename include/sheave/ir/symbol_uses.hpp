@@ -3,7 +3,6 @@
 // A data-dependent symbol is bound by the first node that mentions it, and later mentions depend on that node
 // although no edge says so. Whatever drops, merges or reorders nodes asks here.
 
-#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -12,18 +11,11 @@
 
 namespace sheave {
 
-using symbol_list = std::vector<const expression*>;
-
-inline void sort_unique(symbol_list& symbols) {
-  std::sort(symbols.begin(), symbols.end(), by_id);
-  symbols.erase(std::unique(symbols.begin(), symbols.end()), symbols.end());
-}
-
 /// The distinct symbols in a node's arguments, operands and results.
 inline symbol_list symbols_in(node_ref n) {
   symbol_list found;
   const auto note = [&found](const expression* e) {
-    if (e != nullptr) found.insert(found.end(), e->symbols.begin(), e->symbols.end());
+    if (e != nullptr) add_symbols(found, e->symbols);
   };
   const auto note_all = [&note](const sizes& list) {
     for (const sym_int size : list) note(size.symbolic());
@@ -38,7 +30,7 @@ inline symbol_list symbols_in(node_ref n) {
     if (const auto* list = std::get_if<sizes>(&content)) note_all(*list);
   }
   for (const value result : n.results()) note_all(result.shape());
-  sort_unique(found);
+
   return found;
 }
 

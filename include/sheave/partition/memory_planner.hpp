@@ -132,7 +132,7 @@ inline memory_plan largest_first(std::span<const buffer_request> buffers,
     for (const std::size_t other : overlaps[next]) {
       if (placed[other]) taken.emplace_back(plan.offsets[other], plan.offsets[other] + buffers[other].size);
     }
-    std::sort(taken.begin(), taken.end());
+    sort_stably(taken.begin(), taken.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
     std::uint64_t& offset = plan.offsets[next];
     for (const auto& [start, end] : taken) {
       if (offset + buffers[next].size <= start) break;

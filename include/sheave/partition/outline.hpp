@@ -36,8 +36,7 @@ class outliner {
           copier.map(operand, inner.stand_in(call.inputs.emplace_back(operand)));
       }
       copier.copy(n);
-      const symbol_list own = symbols_in(n);
-      symbols.insert(symbols.end(), own.begin(), own.end());
+      add_symbols(symbols, symbols_in(n));
       std::copy_if(n.results().begin(), n.results().end(), std::back_inserter(exported),
                    [this](value v) { return uses_outside(v) > 0; });
     }
@@ -45,7 +44,7 @@ class outliner {
     for (const update& change : held) inner_updates.push_back({copier[change.target], copier[change.next]});
     made.body.set_updates(std::move(inner_updates));
     made.body.set_outputs(copier[exported]);
-    sort_unique(symbols);
+
     for (const expression* symbol : symbols) call.symbols.emplace_back(scalar{*symbol});
 
     call.callee = std::make_shared<const outlined_partition>(std::move(made));

@@ -72,7 +72,7 @@ inline view_orders orders_for_view(const sizes& from, const ints& order, const s
       given *= to[targets[target++]];
     }
   }
-  std::sort(runs.begin(), runs.end(), [](const run& a, const run& b) { return a.place < b.place; });
+  sort_stably(runs.begin(), runs.end(), [](const run& a, const run& b) { return a.place < b.place; });
 
   const auto flattened = [&runs](ints run::* side, const sizes& shape) {
     ints all;

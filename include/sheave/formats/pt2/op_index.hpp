@@ -51,8 +51,8 @@ class op_index {
     }
     // The one with the fewest fields that takes the arguments is the one meant.
     const auto rank = [](const op_info* op) { return std::pair(split(op->argument_names, ',').size(), op->name); };
-    std::sort(overloads.functional.begin(), overloads.functional.end(),
-              [&](const op_info* a, const op_info* b) { return rank(a) < rank(b); });
+    sort_stably(overloads.functional.begin(), overloads.functional.end(),
+                [&](const op_info* a, const op_info* b) { return rank(a) < rank(b); });
     return overloads;
   }
 

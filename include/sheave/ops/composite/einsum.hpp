@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -198,7 +199,7 @@ struct einsum {
       if (label < 0 ? !detail::lists(output, label) : std::count(all.begin(), all.end(), label) == 1)
         output.push_back(label);
     }
-    std::sort(output.begin(), output.end());
+    sort_stably(output.begin(), output.end(), std::less{});
     return output;
   }
 };

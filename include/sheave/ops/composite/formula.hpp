@@ -14,8 +14,10 @@
 namespace sheave::aten {
 
 /// What a `term` may emit. All are Core ATen.
-using formula_ops = op_list<pointwise_ops, creation_ops, reduction_ops, view, permute, slice, expand, cat, gather,
-                            index_select, scatter_add>;
+struct formula_ops {
+  using listed = op_list<pointwise_ops, creation_ops, reduction_ops, view, permute, slice, expand, cat, gather,
+                         index_select, scatter_add>;
+};
 using formula = emitting<formula_ops>;
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string_view>
 
@@ -17,7 +18,7 @@ inline constexpr op_traits core_reduction = trait::core | trait::reduction;
   if (!dim || dim->empty()) return dim_order_of(memory_format::contiguous, rank);
   ints wrapped;
   for (const std::int64_t given : *dim) wrapped.push_back(wrap_dim(given, rank));
-  std::sort(wrapped.begin(), wrapped.end());
+  sort_stably(wrapped.begin(), wrapped.end(), std::less{});
   require(std::adjacent_find(wrapped.begin(), wrapped.end()) == wrapped.end(), "a dimension appears twice in ", *dim);
   return rank == 0 ? ints{} : wrapped;
 }

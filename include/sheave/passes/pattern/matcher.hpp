@@ -162,8 +162,8 @@ class matcher {
   [[nodiscard]] std::optional<occurrence> complete(occurrence found) const {
     std::copy_if(found.calls.begin(), found.calls.end(), std::back_inserter(found.nodes),
                  [](node_ref n) { return static_cast<bool>(n); });
-    std::sort(found.nodes.begin(), found.nodes.end(),
-              [this](node_ref a, node_ref b) { return position_[a.id()] < position_[b.id()]; });
+    sort_stably(found.nodes.begin(), found.nodes.end(),
+                [this](node_ref a, node_ref b) { return position_[a.id()] < position_[b.id()]; });
     found.nodes.erase(std::unique(found.nodes.begin(), found.nodes.end()), found.nodes.end());
     return can_stand_alone(found) && accepts_(found) ? std::optional(std::move(found)) : std::nullopt;
   }

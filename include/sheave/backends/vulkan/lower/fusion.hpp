@@ -135,7 +135,7 @@ inline void fuse_tasks(task_graph& g, const buffer_set& kept) {
     }
     // Maps first, as they may be what else reads a product. Then the latest, which the others can run beside.
     const auto rank = [&g](std::size_t i) { return std::pair{g.tasks[i].kind == shader::map, i}; };
-    std::sort(candidates.begin(), candidates.end(), [&](std::size_t a, std::size_t b) { return rank(a) > rank(b); });
+    sort_stably(candidates.begin(), candidates.end(), [&](std::size_t a, std::size_t b) { return rank(a) > rank(b); });
     for (const std::size_t candidate : candidates) {
       std::optional<task> both = detail::fused(g.tasks[candidate], reader);
       if (!both) continue;
