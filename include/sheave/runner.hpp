@@ -24,6 +24,8 @@ class runner {
     host.threads = threads.threads();
     check(runtime::method::measure(program_.bytes, host, arena_size_, method));
     const std::span<std::byte> arena = map_arena();
+    prefer_huge_pages(program_.bytes);
+    prefer_huge_pages(arena);
     check(method_.load(program_.bytes, host, arena, method));
     for (std::size_t i = 0; i < method_.inputs().size(); ++i) {
       if (method_.inputs()[i]->is_tensor()) tensor_inputs_.push_back(i);
@@ -65,9 +67,18 @@ class runner {
   [[nodiscard]] std::uint64_t arena_size() const { return arena_size_; }
 
  private:
+  static constexpr std::size_t huge_page = 2 << 20;
+
+  static void prefer_huge_pages([[maybe_unused]] std::span<const std::byte> bytes) {
+#ifdef MADV_HUGEPAGE
+    void* start = const_cast<std::byte*>(bytes.data());
+    if (std::size_t size = bytes.size(); std::align(huge_page, huge_page, start, size))
+      ::madvise(start, size, MADV_HUGEPAGE);
+#endif
+  }
+
   /// Pages that are never touched cost nothing, so a dynamic model pays for its real sizes and not for their bounds.
   std::span<std::byte> map_arena() {
-    constexpr std::size_t huge_page = 2 << 20;
     const bool large = arena_size_ >= huge_page;
     const std::size_t size = arena_size_ + (large ? huge_page : 1);
     void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -75,9 +86,6 @@ class runner {
     arena_ = std::shared_ptr<void>(start, [size](void* at) { ::munmap(at, size); });
     std::size_t room = size;
     if (large) std::align(huge_page, arena_size_, start, room);
-#ifdef MADV_HUGEPAGE
-    if (large) ::madvise(start, arena_size_, MADV_HUGEPAGE);
-#endif
     return {static_cast<std::byte*>(start), arena_size_};
   }
 

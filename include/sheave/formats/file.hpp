@@ -103,7 +103,7 @@ class output_file final : public byte_sink {
     detail::check_call(file_.get() >= 0, "write", path_);
     // A file that was private stays so.
     if (exists && !in_place_) ::fchmod(file_.get(), facts.st_mode & 0777);
-    pending_.reserve(buffer_size);
+    pending_.reserve(huge_page);
   }
 
   output_file(const output_file&) = delete;
@@ -122,12 +122,21 @@ class output_file final : public byte_sink {
   }
 
   void write(std::span<const std::byte> bytes) override {
-    if (pending_.size() + bytes.size() > buffer_size) {
-      write_through(pending_);
-      pending_.clear();
+    while (!bytes.empty()) {
+      const std::size_t whole = pending_.empty() ? bytes.size() / huge_page * huge_page : 0;
+      const std::span<const std::byte> part =
+          bytes.first(whole > 0 ? whole : std::min(bytes.size(), huge_page - pending_.size()));
+      bytes = bytes.subspan(part.size());
+      if (whole > 0) {
+        write_through(part);
+      } else {
+        pending_.insert(pending_.end(), part.begin(), part.end());
+      }
+      if (pending_.size() == huge_page) {
+        write_through(pending_);
+        pending_.clear();
+      }
     }
-    if (bytes.size() >= buffer_size / 2 && pending_.empty()) return write_through(bytes);
-    pending_.insert(pending_.end(), bytes.begin(), bytes.end());
   }
 
   /// After this only the renaming is left to fail, so several files can be committed together.
@@ -148,7 +157,8 @@ class output_file final : public byte_sink {
   }
 
  private:
-  static constexpr std::size_t buffer_size = 1 << 18;
+  /// Linux caches a file in the pieces that it was written in, and weights on huge pages are read faster.
+  static constexpr std::size_t huge_page = 2 << 20;
 
   [[nodiscard]] std::string own_link() const { return concat("/proc/self/fd/", file_.get()); }
 
