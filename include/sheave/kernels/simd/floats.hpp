@@ -171,6 +171,20 @@ class floats {
     return fold<lanes / 2>([](const floats& a, const floats& b) SHEAVE_INLINE { return a + b; });
   }
 
+  /// Each of the registers' sums, in a lane of its own. Lanes past the last are zero.
+  template <std::size_t Count, std::size_t First = 0, std::size_t Step = 1>
+  SHEAVE_INLINE static floats sums_of(const floats (&each)[Count]) {
+    if constexpr (First >= Count) {
+      return 0.0F;
+    } else if constexpr (Step == lanes) {
+      return each[First];
+    } else {
+      const floats even = sums_of<Count, First, 2 * Step>(each);
+      const floats odd = sums_of<Count, First + Step, 2 * Step>(each);
+      return interleave<false>(even, odd) + interleave<true>(even, odd);
+    }
+  }
+
   /// Unspecified if a lane is NaN.
   SHEAVE_INLINE float largest() const {
     return fold<lanes / 2>([](const floats& a, const floats& b) SHEAVE_INLINE { return at_least(a, b); });

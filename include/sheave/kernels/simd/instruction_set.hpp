@@ -143,8 +143,14 @@ struct avx2 : generic<8> {
   SHEAVE_AVX2 static void lower(reals& x, const reals& ceiling) { x = _mm256_min_ps(ceiling, x); }
   SHEAVE_AVX2 static void less(mask& out, const reals& a, const reals& b) { out = a < b; }
   SHEAVE_AVX2 static void equal(mask& out, const reals& a, const reals& b) { out = a == b; }
-  SHEAVE_AVX2 static void pin(reals& x) { asm("" : "+x"(x)); }
   SHEAVE_AVX2 static void square_root(reals& x) { x = _mm256_sqrt_ps(x); }
+
+  /// Through a copy, or GCC stores the register to the stack as well.
+  SHEAVE_AVX2 static void pin(reals& x) {
+    reals copy = x;
+    asm("" : "+x"(copy));
+    x = copy;
+  }
 
   SHEAVE_AVX2 static void blend(reals& x, const mask& where, const reals& other) {
     x = _mm256_blendv_ps(x, other, reinterpret_cast<reals>(where));
@@ -192,7 +198,6 @@ struct avx512 : generic<16> {
   SHEAVE_AVX512 static void lower(reals& x, const reals& ceiling) { x = _mm512_maskz_min_ps(all, ceiling, x); }
   SHEAVE_AVX512 static void less(mask& out, const reals& a, const reals& b) { out = _mm512_cmplt_ps_mask(a, b); }
   SHEAVE_AVX512 static void equal(mask& out, const reals& a, const reals& b) { out = _mm512_cmpeq_ps_mask(a, b); }
-  SHEAVE_AVX512 static void pin(reals& x) { asm("" : "+v"(x)); }
   SHEAVE_AVX512 static void square_root(reals& x) { x = _mm512_maskz_sqrt_ps(all, x); }
   SHEAVE_AVX512 static void scale(reals& x, const reals& exponent) { x = _mm512_maskz_scalef_ps(all, x, exponent); }
 
@@ -203,6 +208,12 @@ struct avx512 : generic<16> {
 
   SHEAVE_AVX512 static void multiply_add(reals& sum, const reals& a, const reals& b) {
     sum = _mm512_fmadd_ps(a, b, sum);
+  }
+
+  SHEAVE_AVX512 static void pin(reals& x) {
+    reals copy = x;
+    asm("" : "+v"(copy));
+    x = copy;
   }
 
   SHEAVE_AVX512 static void blend(reals& x, const mask& where, const reals& other) {

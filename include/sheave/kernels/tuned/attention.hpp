@@ -83,21 +83,23 @@ class attention_task {
   [[nodiscard]] index_t visible_keys(index_t group, index_t query, index_t rows, index_t key, index_t count) const {
     if (job_.causal) count = std::clamp<index_t>(first_query_ + query + rows - key, 0, count);
     if (job_.mask.data == nullptr) return count;
+    const index_t stride = job_.mask.strides[3];
+    const float* mask = row_of(job_.mask, group, query) + key;
     index_t visible = 0;
-    for (index_t row = rows; row-- > (job_.mask.strides[3] == 0 ? rows - 1 : 0) && visible < count;) {
-      const float* mask = row_of(job_.mask, group, query + row) + key;
-      index_t end = count;
-      while (end - visible >= strip_width && is_all_masked(mask + end - strip_width)) end -= strip_width;
-      while (end > visible && mask[end - 1] == -simd::infinity) --end;
-      visible = end;
-    }
+    simd::dispatch([=, &visible]<class Isa>(Isa) SHEAVE_INLINE {
+      using vector = simd::floats<Isa>;
+      for (index_t end = count; end > 0 && visible == 0; end -= Isa::lanes) {
+        const index_t first = std::max<index_t>(end - Isa::lanes, 0);
+        vector shown = 0.0F;
+        for (index_t row = 0; row < (stride == 0 ? 1 : rows); ++row) {
+          const vector added = vector::load(mask + row * stride + first, end - first);
+          shown = select(equal(added, -simd::infinity), shown, 1.0F);
+        }
+        if (shown.padded(end - first, 0).sum() == 0) continue;
+        for (visible = end; shown.raw[visible - 1 - first] == 0;) --visible;
+      }
+    });
     return visible;
-  }
-
-  static bool is_all_masked(const float* mask) {
-    int shown = 0;
-    for (index_t i = 0; i < strip_width; ++i) shown |= static_cast<int>(mask[i] != -simd::infinity);
-    return shown == 0;
   }
 
   /// A few queries read the keys and values where they lie, since packing would cost more than their products.

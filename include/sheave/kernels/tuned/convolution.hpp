@@ -118,20 +118,21 @@ class pixel_table {
 /// Computes consecutive output pixels, which lie one `pixel_stride` apart from `out` on: the patch's columns in each
 /// of the groups from `first_group` to `end_group`.
 inline void convolve_pixels(const convolution& job, patch part, index_t first_group, index_t end_group, float* out,
-                            const epilogue& after, float* workspace, bool paired = false) {
-  detail::pixel_table table(job, workspace + widening_floats);
+                            const epilogue& after, product_part share) {
+  detail::pixel_table table(job, share.workspace + widening_floats);
   const index_t most = detail::pixel_table::max_pointers / job.shape.taps();
   for (index_t done = 0; done < part.rows; done += most) {
     block_product product = table.describe(part.row + done, std::min(most, part.rows - done));
+    share.first_column = part.column;
+    if (share.paired_band >= 0) share.paired_band = part.row + done;
     product.columns = part.columns;
     product.c_stride = job.out.pixel_stride;
     for (index_t group = 0; group < end_group; ++group) {
       if (group > 0) table.next_group(product);
       if (group < first_group) continue;
-      const index_t channel = group * job.weights.columns + part.column;
-      product.c = out + done * product.c_stride + channel;
-      multiply_packed(product, job.weights.group(group), after,
-                      {part.column, channel, workspace, paired ? part.row + done : -1});
+      share.first_channel = group * job.weights.columns + part.column;
+      product.c = out + done * product.c_stride + share.first_channel;
+      multiply_packed(product, job.weights.group(group), after, share);
     }
   }
 }
@@ -150,9 +151,9 @@ inline void convolve_pixels(const convolution& job, patch part, index_t first_gr
     const index_t run = task % patches / plan.tasks();
     patch part = plan.patch_of(task % plan.tasks());
     float* corner = out.at(run / out.height, run % out.height, part.row);
+    const product_part share = plan.part_of(part, workspace);
     part.row += run * pixels;
-    convolve_pixels(job, part, groups.start(task / patches), groups.start(task / patches + 1), corner, after, workspace,
-                    plan.paired);
+    convolve_pixels(job, part, groups.start(task / patches), groups.start(task / patches + 1), corner, after, share);
   });
 }
 

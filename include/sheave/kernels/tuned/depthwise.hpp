@@ -3,7 +3,6 @@
 // Convolution with one filter for each channel.
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 
 #include "sheave/kernels/tuned/epilogue.hpp"
@@ -30,157 +29,140 @@ struct depthwise_band {
   index_t end_line;
 };
 
-/// Finishes sums and stores them along a line.
-template <class Vector, class Count>
-struct line_writer {
-  float* out;
-  const float* addend;
-  index_t stride;
-  Vector floor;
-  Vector ceiling;
-  Count count;
+/// Stops the compiler from working out each value that a variable will take ahead of a loop, and spilling them all.
+template <class T>
+SHEAVE_INLINE inline void keep_in_register(T& x) {
+  asm volatile("" : "+r"(x));
+}
 
-  SHEAVE_INLINE line_writer(float* start, const depthwise_band& band, Count lanes)
-      : out(start),
-        addend(band.after.addend_at(start)),
-        stride(band.job.out.pixel_stride),
-        floor(band.after.floor),
-        ceiling(band.after.ceiling),
-        count(lanes) {}
-
-  SHEAVE_INLINE void write(index_t x, const Vector& sum) const {
-    clamp(addend != nullptr ? sum + Vector::load(addend + x * stride, count) : sum, floor, ceiling)
-        .store(out + x * stride, count);
+/// Computes `Run` neighbouring outputs at a time, taking `Width` taps of a line at once so that each input is loaded
+/// once for all of them. A `Width` of 1 serves any stride and dilation.
+template <class Isa, int Width, int Stride, int Run>
+class depthwise_runs {
+ public:
+  static void compute(const depthwise_band& band) {
+    Isa::enter([&band](Isa) SHEAVE_INLINE { depthwise_runs(band).sweep(band); });
   }
+
+ private:
+  using vector = simd::floats<Isa>;
+  static constexpr index_t inputs = (Run - 1) * Stride + Width;
+
+  SHEAVE_INLINE explicit depthwise_runs(const depthwise_band& band) : job_(band.job), after_(band.after) {}
+
+  /// Goes down columns a strip of channels wide, whose windows overlap in the first-level cache.
+  SHEAVE_INLINE void sweep(const depthwise_band& band) const {
+    for (index_t first = 0; first < job_.out.channels; first += strip_width) {
+      const index_t channels = std::min(strip_width, job_.out.channels - first);
+      for (index_t x = 0; x < job_.out.width; x += Run) {
+        for (index_t y = band.first_line; y < band.end_line; ++y) {
+          if constexpr (Isa::lanes == 16) {
+            // A mask costs AVX-512 nothing, and this halves the code.
+            for (index_t i = 0; i < channels; i += 16)
+              run(band.batch, y, x, first + i, std::min<index_t>(16, channels - i));
+          } else {
+            simd::for_each_vector<Isa>(
+                channels, [&](index_t i, auto count) SHEAVE_INLINE { run(band.batch, y, x, first + i, count); });
+          }
+        }
+      }
+    }
+  }
+
+  template <class Count>
+  SHEAVE_INLINE void run(index_t batch, index_t y, index_t x, index_t channel, Count count) const {
+    const auto& [down, across] = job_.shape;
+    const vector bias = after_.bias != nullptr ? vector::load(after_.bias + channel, count) : vector(0.0F);
+    vector sums[Run];
+    SHEAVE_UNROLL for (int i = 0; i < Run; ++i) sums[i] = bias;
+    for (index_t tap = 0; tap < (Width == 1 ? across.kernel : Width); tap += Width) {
+      const index_t left = window_start(across, x) + tap * across.dilation;
+      const std::uint32_t inside = inputs_inside(left);
+      const float* weights = job_.weights + tap * job_.out.channels + channel;
+      index_t source = window_start(down, y);
+      for (index_t row = down.kernel; row > 0;
+           --row, source += down.dilation, weights += across.kernel * job_.out.channels) {
+        if (is_inside(down, source)) add_taps(job_.in.at(batch, source, left) + channel, inside, weights, count, sums);
+      }
+    }
+    store(sums, job_.out.at(batch, y, x) + channel, job_.out.width - x, count);
+  }
+
+  /// A bit for each input of a run that is not padding.
+  [[nodiscard]] SHEAVE_INLINE std::uint32_t inputs_inside(index_t left) const {
+    const auto before = [&](index_t position) {
+      const index_t distance = std::max<index_t>(position - left, 0);
+      const index_t stride = Width == 1 ? job_.shape.x.stride : 1;
+      return (std::uint32_t{1} << std::min(stride == 1 ? distance : ceil_div(distance, stride), inputs)) - 1;
+    };
+    return before(job_.in.width) & ~before(0);
+  }
+
+  template <class Count>
+  SHEAVE_INLINE void add_taps(const float* line, std::uint32_t inside, const float* weights, Count count,
+                              vector (&sums)[Run]) const {
+    const index_t step = job_.in.pixel_stride * (Width == 1 ? job_.shape.x.stride : 1);
+    vector taps[Width];
+    SHEAVE_UNROLL for (int tap = 0; tap < Width; ++tap) taps[tap] =
+        vector::load(weights + tap * job_.out.channels, count).pinned();
+    keep_in_register(inside);
+    SHEAVE_UNROLL for (int i = 0; i < inputs; ++i) {
+      if ((inside >> i & 1U) != 0) [[likely]] {
+        const vector input = vector::load(line, count).pinned();
+        SHEAVE_UNROLL for (int tap = i % Stride; tap < Width; tap += Stride) {
+          const int output = (i - tap) / Stride;
+          if (i >= tap && output < Run) sums[output] = fma(input, taps[tap], sums[output]);
+        }
+      }
+      keep_in_register(line += step);
+    }
+  }
+
+  template <class Count>
+  SHEAVE_INLINE void store(vector (&sums)[Run], float* out, index_t outputs, Count count) const {
+    if (const float* addend = after_.addend_at(out)) {
+      SHEAVE_UNROLL for (int i = 0; i < Run; ++i) {
+        if (i < outputs) sums[i] += vector::load(addend, count);
+        keep_in_register(addend += job_.out.pixel_stride);
+      }
+    }
+    SHEAVE_UNROLL for (int i = 0; i < Run; ++i) {
+      if (i >= outputs) [[unlikely]]
+        break;
+      clamp(sums[i], after_.floor, after_.ceiling).store(out, count);
+      keep_in_register(out += job_.out.pixel_stride);
+    }
+  }
+
+  depthwise job_;
+  epilogue after_;
 };
 
-/// Slides a square window along one line. Each column of the input is loaded once, and added to every output that is
-/// still open.
-template <int Size, int Stride, class Vector, class Count>
-SHEAVE_INLINE inline void slide_along_line(const depthwise_band& band, index_t y, index_t channel, Count count,
-                                           const Vector (&taps)[Size][Size], const Vector& bias) {
-  static constexpr std::array<float, panel_width> zeros{};
-  constexpr int open = (Size + Stride - 1) / Stride;
-  const depthwise& job = band.job;
-  const window_axis across = job.shape.x;
-  const float* lines[Size];
-  index_t steps[Size];
-  index_t column = window_start(across, 1 - open) + Size - Stride;
-  SHEAVE_UNROLL for (int i = 0; i < Size; ++i) {
-    const index_t source = window_start(job.shape.y, y) + i;
-    const bool inside = is_inside(job.shape.y, source) && column < across.input;
-    lines[i] = inside ? job.in.at(band.batch, source, std::max<index_t>(column, 0)) + channel : zeros.data();
-    steps[i] = inside ? job.in.pixel_stride : 0;
-  }
-  const line_writer<Vector, Count> writer(job.out.at(band.batch, y, 0) + channel, band, count);
-  Vector sums[open];
-  SHEAVE_UNROLL for (int i = 0; i < open; ++i) sums[i] = bias;
-  for (index_t x = 1 - open; x < across.output; ++x) {
-    SHEAVE_UNROLL for (int tap = Size - Stride; tap < Size; ++tap, ++column) {
-      if (!is_inside(across, column)) continue;
-      SHEAVE_UNROLL for (int i = 0; i < Size; ++i) {
-        const Vector input = Vector::load(lines[i], count).pinned();
-        lines[i] += steps[i];
-        SHEAVE_UNROLL for (int later = 0; later <= tap / Stride; ++later) {
-          sums[later] = fma(input, taps[i][tap - later * Stride], sums[later]);
-        }
-      }
-    }
-    if (x >= 0) writer.write(x, sums[0]);
-    SHEAVE_UNROLL for (int i = 0; i < open; ++i) sums[i] = i + 1 < open ? sums[(i + 1) % open] : bias;
-  }
-}
-
-/// For windows whose weights fit in registers.
-template <int Size, int Stride>
-[[gnu::noinline]] void slide_window(const depthwise_band& band) {
-  simd::dispatch([&band]<class Isa>(Isa) SHEAVE_INLINE {
-    using vector = simd::floats<Isa>;
-    const index_t channels = band.job.out.channels;
-    simd::for_each_vector<Isa>(channels, [&](index_t channel, auto count) SHEAVE_INLINE {
-      vector taps[Size][Size];
-      SHEAVE_UNROLL for (int i = 0; i < Size * Size; ++i) {
-        taps[i / Size][i % Size] = vector::load(band.job.weights + i * channels + channel, count);
-      }
-      const vector bias = band.after.bias != nullptr ? vector::load(band.after.bias + channel, count) : vector(0.0F);
-      for (index_t y = band.first_line; y < band.end_line; ++y)
-        slide_along_line<Size, Stride>(band, y, channel, count, taps, bias);
-    });
-  });
-}
-
-inline constexpr int depthwise_run = 8;
-
-/// Adds `Width` neighbouring taps into a run of outputs, from the inputs `step` apart from `first` on.
-template <int Width, class Vector, class Count>
-SHEAVE_INLINE inline void add_taps(const depthwise& job, const float* line, index_t first, index_t step,
-                                   const float* weights, Count count, Vector (&sums)[depthwise_run]) {
-  Vector taps[Width];
-  SHEAVE_UNROLL for (int tap = 0; tap < Width; ++tap) taps[tap] = Vector::load(weights + tap * job.out.channels, count);
-  SHEAVE_UNROLL for (int i = 0; i < depthwise_run - 1 + Width; ++i) {
-    if (!is_inside(job.shape.x, first + i * step)) [[unlikely]]
-      continue;
-    const Vector input = Vector::load(line + (first + i * step) * job.in.pixel_stride, count).pinned();
-    SHEAVE_UNROLL for (int tap = 0; tap < Width; ++tap) {
-      if (i >= tap && i - tap < depthwise_run) sums[i - tap] = fma(input, taps[tap], sums[i - tap]);
-    }
-  }
-}
-
-/// For any window with a `Width` of 1. A wider one needs a stride and a dilation of 1, and takes that many taps at
-/// once.
-template <int Width>
-[[gnu::noinline]] void sum_runs(const depthwise_band& band) {
-  simd::dispatch([&band]<class Isa>(Isa) SHEAVE_INLINE {
-    using vector = simd::floats<Isa>;
-    const depthwise job = band.job;
-    const window_axis& down = job.shape.y;
-    const window_axis& across = job.shape.x;
-    simd::for_each_vector<Isa>(job.out.channels, [&](index_t channel, auto count) SHEAVE_INLINE {
-      const vector bias = band.after.bias != nullptr ? vector::load(band.after.bias + channel, count) : vector(0.0F);
-      for (index_t x = 0; x < across.output; x += depthwise_run) {
-        for (index_t y = band.first_line; y < band.end_line; ++y) {
-          vector sums[depthwise_run];
-          SHEAVE_UNROLL for (int i = 0; i < depthwise_run; ++i) sums[i] = bias;
-          for (index_t row = 0; row < down.kernel; ++row) {
-            const index_t source = window_start(down, y) + row * down.dilation;
-            for (index_t tap = 0; is_inside(down, source) && tap < (Width == 1 ? across.kernel : Width); tap += Width) {
-              add_taps<Width>(job, job.in.at(band.batch, source, 0) + channel,
-                              window_start(across, x) + tap * across.dilation, Width == 1 ? across.stride : 1,
-                              job.weights + (row * across.kernel + tap) * job.out.channels + channel, count, sums);
-            }
-          }
-          const line_writer<vector, decltype(count)> writer(job.out.at(band.batch, y, x) + channel, band, count);
-          SHEAVE_UNROLL for (int i = 0; i < depthwise_run; ++i) {
-            if (x + i < across.output) writer.write(i, sums[i]);
-          }
-        }
-      }
-    });
-  });
-}
-
-inline auto depthwise_kernel_for(const window& shape) {
-  const auto is = [](const window_axis& axis, index_t kernel, index_t stride) {
-    return axis.kernel == kernel && axis.stride == stride && axis.dilation == 1;
+template <class Isa>
+auto depthwise_kernel_for(const window_axis& across) {
+  // The widths of most networks are multiples of 7. Twice that takes 32 registers.
+  constexpr int run = 7;
+  constexpr int long_run = run * Isa::tile_vectors / 2;
+  const auto is = [&](index_t kernel, index_t stride) {
+    return across.kernel == kernel && across.stride == stride && across.dilation == 1;
   };
-  const auto is_square = [&](index_t kernel, index_t stride) {
-    return is(shape.y, kernel, stride) && is(shape.x, kernel, stride);
-  };
-  if (is_square(3, 1)) return slide_window<3, 1>;
-  if (is_square(3, 2)) return slide_window<3, 2>;
-  if (is_square(5, 1)) return slide_window<5, 1>;
-  if (is_square(5, 2)) return slide_window<5, 2>;
-  return is(shape.x, 7, 1) ? sum_runs<7> : sum_runs<1>;
+  const bool is_long = across.output > run;
+  if (is(3, 1)) return is_long ? depthwise_runs<Isa, 3, 1, long_run>::compute : depthwise_runs<Isa, 3, 1, run>::compute;
+  if (is(5, 1)) return is_long ? depthwise_runs<Isa, 5, 1, long_run>::compute : depthwise_runs<Isa, 5, 1, run>::compute;
+  if (is(7, 1)) return depthwise_runs<Isa, 7, 1, long_run>::compute;
+  if (is(3, 2)) return depthwise_runs<Isa, 3, 2, run>::compute;
+  if (is(5, 2)) return depthwise_runs<Isa, 5, 2, run>::compute;
+  return depthwise_runs<Isa, 1, 1, long_run>::compute;
 }
 
 }  // namespace detail
 
 [[gnu::noinline]] inline void convolve_depthwise(const workers& team, const depthwise& job, const epilogue& after) {
   const image& out = job.out;
-  const auto kernel = detail::depthwise_kernel_for(job.shape);
+  const auto kernel =
+      simd::with_instruction_set([&]<class Isa>(Isa) { return detail::depthwise_kernel_for<Isa>(job.shape.x); });
   const index_t cycles = out.width * ceil_div(out.channels, panel_width) * (job.shape.taps() / 2 + 2);
-  // A band is swept once for each register of channels, so it has to stay in the second-level cache.
+  // A band is swept once for each strip of channels, so it has to stay in the second-level cache.
   const index_t height = std::max<index_t>(cache_floats / 4 / (job.in.width * out.channels * job.shape.y.stride), 2);
   team.split(out.batches * out.height, cycles, 1, [&](index_t line, index_t end) {
     while (line < end) {

@@ -37,6 +37,13 @@ struct epilogue {
     return addend != nullptr ? addend + (out - origin) : nullptr;
   }
 
+  /// Does what comes between the bias and the chain, for one register of results.
+  template <class Isa, class Count>
+  SHEAVE_INLINE void store(const simd::floats<Isa>& sum, float* out, Count count) const {
+    const auto total = addend != nullptr ? sum + simd::floats<Isa>::load(addend + (out - origin), count) : sum;
+    clamp(total, floor, ceiling).store(out, count);
+  }
+
   /// Runs the chain in place on a block that starts at `column`.
   void finish(const block_result& block, index_t column) const {
     if (!chain.code.empty()) run_chain(block, column);

@@ -10,6 +10,7 @@
 
 #include "sheave/kernels/tuned/depthwise.hpp"
 #include "sheave/kernels/tuned/pooling.hpp"
+#include "sheave/kernels/tuned/tall_filter.hpp"
 #include "sheave/kernels/tuned/winograd.hpp"
 
 namespace sheave::kernels::tuned {
@@ -28,6 +29,7 @@ struct layer {
     if (kind == form::pool) return pool(team, job.in, job.shape, pooling, job.out);
     if (kind == form::depthwise)
       return convolve_depthwise(team, {job.in, job.out, job.shape, depthwise_weights}, after);
+    if (has_tall_filter(job)) return convolve_tall_filter(team, job, after);
     (suits_winograd(job) ? convolve_by_winograd : convolve_directly)(team, job, after);
   }
 };
@@ -136,6 +138,8 @@ inline bool passes_to(const layer& source, const layer& reader) {
   }
   index_t height = 1;
   while (streams && measure(height + 1) <= cache_floats / 2) ++height;
+  if (const index_t group = winograd::line_group::height_for(layers[0].job); group > 0 && height > group)
+    height -= height % group;
   measure(height);
   for (std::size_t i = 0; i + 1 < layers.size(); ++i) {
     streams = streams && room[i] * team.threads() <= layers[i].job.out.batches * layers[i].job.out.height;

@@ -3,11 +3,10 @@
 // What the lowering has to know of the engines: the variants that a blob names by number, and the largest sizes whose
 // tables fit a workspace.
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 
-#include "sheave/runtime/tensor.hpp"
+#include "sheave/kernels/simd/floats.hpp"
 
 namespace sheave::kernels::tuned {
 
@@ -42,8 +41,10 @@ struct weight_balance {
 };
 
 /// Within a factor of 1.5 of the square root of a normal number.
-constexpr float root_as_power_of_two(float x) {
-  return std::bit_cast<float>(((std::bit_cast<std::uint32_t>(x) >> 23 & 0xffU) + 128) / 2 << 23);
+template <class Isa>
+SHEAVE_INLINE inline simd::floats<Isa> root_as_power_of_two(const simd::floats<Isa>& x) {
+  const auto exponent = reinterpret_cast<typename Isa::integers>(x.raw) >> 23 & 0xff;
+  return simd::floats<Isa>::from_bits((exponent + 128) >> 1 << 23);
 }
 
 }  // namespace sheave::kernels::tuned

@@ -77,8 +77,7 @@ inline void multiply_strip(const block_product& whole, const packed_weights& wei
   const index_t taps_at_once = depths.parts > 1 ? 1 : pass_depth / std::max<index_t>(whole.depth, 1);
   const even_split tap_runs{taps, std::max<index_t>(1, ceil_div(taps, taps_at_once))};
   const index_t passes = depths.parts * tap_runs.parts;
-  const index_t ahead = weights.bytes_of(weights.depth * strip_width) / passes;
-  const std::byte* next = weights.at(0, column + round_up(whole.columns, panel_width));
+  const index_t ahead = std::ssize(whole.upcoming) / passes;
   block_product job = whole;
   for (index_t pass = 0; pass < passes; ++pass) {
     const index_t tap = tap_runs.start(pass / depths.parts);
@@ -90,7 +89,7 @@ inline void multiply_strip(const block_product& whole, const packed_weights& wei
     if (whole.a_rows != nullptr) job.a_rows = whole.a_rows + tap * whole.a_rows_per_tap;
     job.floor = pass == passes - 1 ? whole.floor : -simd::infinity;
     job.ceiling = pass == passes - 1 ? whole.ceiling : simd::infinity;
-    job.upcoming = {next + pass * ahead, static_cast<std::size_t>(ahead)};
+    job.upcoming = {whole.upcoming.data() + pass * ahead, static_cast<std::size_t>(ahead)};
     multiply_pass(job, weights, tap * whole.depth + k, column, room);
     job.bias = nullptr;
     job.addend = job.c;
@@ -105,6 +104,16 @@ inline block_product rows_of(block_product strip, index_t row, index_t rows) {
   if (strip.addend != nullptr) strip.addend += row * strip.addend_stride;
   strip.c += row * strip.c_stride;
   return strip;
+}
+
+/// Of the input or of the output, whichever is wider.
+inline std::span<const std::byte> rows_after(const block_product& job, const epilogue& after, index_t count) {
+  if (count == 0 || job.a_rows != nullptr) return {};
+  const bool is_input = job.depth >= job.columns;
+  const index_t stride = is_input ? job.a_stride : job.c_stride;
+  if (stride <= 0) return {};
+  const float* first = is_input ? job.a : after.addend != nullptr ? after.addend_at(job.c) : job.c;
+  return std::as_bytes(std::span(first + job.rows * stride, static_cast<std::size_t>(count * stride)));
 }
 
 inline index_t next_strip_width(index_t columns_left, index_t depth, bool paired) {
@@ -124,6 +133,8 @@ struct product_part {
   float* workspace = nullptr;
   /// Names the rows, if they are to be multiplied in pairs.
   index_t paired_band = -1;
+  /// The rows that follow, if they are what to read ahead, because the weights are in cache already.
+  index_t rows_ahead = 0;
 };
 
 /// `job` gives the left operand, and the place and the number of the result's columns.
@@ -132,6 +143,7 @@ struct product_part {
   const bool paired = part.paired_band >= 0;
   const bool one_row = job.rows == 1 && job.a_rows == nullptr && !paired;
   if (paired) paired_rows(part.workspace, weights).load(job, part.paired_band);
+  const std::span<const std::byte> next_rows = detail::rows_after(job, after, part.rows_ahead);
   block_product strip = job;
   strip.addend_stride = job.c_stride;
   strip.floor = after.floor;
@@ -143,6 +155,11 @@ struct product_part {
     strip.scales = weights.scales_at(column);
     strip.bias = after.bias_at(part.first_channel + done);
     strip.addend = after.addend_at(strip.c);
+    const auto share = [&](index_t columns) {
+      return static_cast<std::size_t>(std::ssize(next_rows) * columns / job.columns);
+    };
+    strip.upcoming =
+        next_rows.empty() ? weights.after(column, strip.columns) : next_rows.subspan(share(done), share(strip.columns));
     if (one_row) {
       strip.b_panel_stride = weights.panel_stride();
       const std::byte* start = weights.at(0, column);
@@ -164,6 +181,7 @@ struct product_part {
 struct product_plan {
   workers team;
   bool paired;
+  bool resident;
   even_split bands;
   even_split groups;
 
@@ -173,12 +191,12 @@ struct product_plan {
       : team(all.for_cycles(static_cast<double>(batches * weights.columns) * static_cast<double>(rows + 4) *
                             static_cast<double>(weights.depth + 8) / 32)),
         paired(may_pair && paired_rows::suits(weights, rows)),
+        resident(weights.depth * weights.columns <= cache_floats / 2),
         bands{rows, 1, paired ? paired_rows::tile_rows : tile_height},
         groups{weights.columns, 1, strip_width} {
     const index_t threads = ceil_div(team.threads(), batches);
     const index_t strips = ceil_div(weights.columns, strip_width);
     // Weights that stay in cache are swept by short bands. Others are read once for each band, so those are tall.
-    const bool resident = weights.depth * weights.columns <= cache_floats / 2;
     index_t height = resident ? std::clamp<index_t>(6144 / (weights.depth + 1), 60, 192)
                               : std::max<index_t>(cache_floats / 2 / weights.depth, 264);
     if (paired) height = std::min(height, paired_rows::rows_that_fit(weights.depth));
@@ -203,6 +221,12 @@ struct product_plan {
     const index_t band = task / groups.parts;
     return {bands.start(band), bands.size(band), groups.start(task % groups.parts), groups.size(task % groups.parts)};
   }
+
+  [[nodiscard]] product_part part_of(const patch& block, float* workspace) const {
+    const index_t rest = bands.total - block.row - block.rows;
+    return {block.column, block.column, workspace, paired ? block.row : -1,
+            resident && block.row > 0 ? std::min(block.rows, rest) : 0};
+  }
 };
 
 /// `out = after(in * weights)`, for matrices with dense rows.
@@ -219,7 +243,7 @@ struct product_plan {
                      .depth = weights.depth,
                      .c = out + part.row * out_stride + part.column,
                      .c_stride = out_stride},
-                    weights, after, {part.column, part.column, workspace, plan.paired ? part.row : -1});
+                    weights, after, plan.part_of(part, workspace));
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "sheave/kernels/convert.hpp"
 #include "sheave/kernels/product/tile.hpp"
@@ -26,6 +27,12 @@ struct packed_weights {
   /// `column` starts a panel.
   [[nodiscard]] const std::byte* at(index_t k, index_t column) const {
     return static_cast<const std::byte*>(data) + bytes_of(column * depth + k * panel_width);
+  }
+
+  /// What lies past some columns, and is as large as they are. Past the last it is the next step's weights.
+  [[nodiscard]] std::span<const std::byte> after(index_t column, index_t count) const {
+    count = round_up(count, panel_width);
+    return {at(0, column + count), static_cast<std::size_t>(bytes_of(depth * count))};
   }
 
   /// `count` floats of one panel, from row `k` on: where they lie, or widened into `room`.

@@ -39,7 +39,7 @@ class paired_rows {
  public:
   static constexpr index_t tile_rows = 10;
   static constexpr index_t tile_columns = 2 * panel_width;
-  static constexpr index_t most_rows = 1024;
+  static constexpr index_t most_rows = 1020;
   /// Of a workspace, at its end.
   static constexpr index_t room_floats = workspace_floats - shared_workspace_floats;
 
@@ -65,11 +65,8 @@ class paired_rows {
     if (std::exchange(header_->band, band) == band) return;
     paired_isa::enter([&](paired_isa) SHEAVE_INLINE {
       for (index_t row = 0; row < job.rows; row += tile_rows) {
-        const index_t rows = std::min(tile_rows, job.rows - row);
-        bool sound = true;
-        for (index_t i = 0; i < rows; ++i) sound = measure_row(job, row + i) && sound;
-        for (index_t i = 0; i < rows && sound; ++i) copy_row(job, row + i);
-        header_->is_sound[row / tile_rows] = sound;
+        header_->is_sound[row / tile_rows] = measure_tile(job, row);
+        copy_tile(job, row);
       }
     });
   }
@@ -81,9 +78,9 @@ class paired_rows {
       return std::array{&paired_rows::multiply_tile<Rows + 1>...};
     }(std::make_index_sequence<tile_rows>{});
     const index_t steps = ceil_div(strip.rows, tile_rows) * ceil_div(strip.columns, tile_columns) * weights_.depth / 2;
-    const index_t ahead = weights_.bytes_of(weights_.depth * strip.columns);
-    prefetcher upcoming{reinterpret_cast<std::uintptr_t>(weights_.at(0, column + round_up(strip.columns, panel_width))),
-                        static_cast<std::uintptr_t>(std::min<index_t>(64, ceil_div(ahead, steps)))};
+    prefetcher upcoming{
+        reinterpret_cast<std::uintptr_t>(strip.upcoming.data()),
+        static_cast<std::uintptr_t>(std::min<index_t>(64, ceil_div(std::ssize(strip.upcoming), steps)))};
     for (index_t row = 0; row < strip.rows; row += tile_rows) {
       const index_t rows = std::min(tile_rows, strip.rows - row);
       if (!header_->is_sound[row / tile_rows]) {
@@ -101,7 +98,7 @@ class paired_rows {
 
   struct header {
     index_t band;
-    std::array<bool, most_rows / tile_rows + 1> is_sound;
+    std::array<bool, most_rows / tile_rows> is_sound;
     /// What undoes each row's scaling, and the sum of its scaled neighbours' products.
     std::array<float, most_rows> scales;
     std::array<float, most_rows> corrections;
@@ -116,45 +113,64 @@ class paired_rows {
 
   static constexpr bool is_paired(int row, int column) { return (2 * row + column) % 5 % 2 == 0; }
 
-  /// Calls `visit(k, elements, count)` along a row.
+  /// Calls `visit(k, count, elements)` along the rows of a tile. A short tile repeats its last row.
   template <class Visit>
-  SHEAVE_INLINE static void for_each_run(const block_product& job, index_t row, const Visit& visit) {
+  SHEAVE_INLINE static void for_each_run(const block_product& job, index_t first, const Visit& visit) {
+    const index_t depth = job.depth;
     for (index_t tap = 0; tap < std::ssize(job.taps); ++tap) {
-      const float* start =
-          job.a_rows != nullptr ? job.a_rows[tap * job.a_rows_per_tap + row] : job.a + row * job.a_stride;
-      simd::for_each_vector<paired_isa>(job.depth, [&](index_t i, auto count) SHEAVE_INLINE {
-        visit(tap * job.depth + i, vector::load(start + job.taps[tap] + i, count), count);
-      });
+      const float* rows[tile_rows];
+      SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
+        const index_t row = std::min(first + r, job.rows - 1);
+        rows[r] = job.taps[tap] +
+                  (job.a_rows != nullptr ? job.a_rows[tap * job.a_rows_per_tap + row] : job.a + row * job.a_stride);
+      }
+      for (index_t i = 0; i < depth; i += panel_width) {
+        const index_t count = std::min(panel_width, depth - i);
+        visit(tap * depth + i, count, [&](int r) SHEAVE_INLINE { return vector::load(rows[r] + i, count); });
+      }
     }
   }
 
-  /// The error is relative to the row's norm. That is fair to the outputs unless most of the norm meets small weights.
-  SHEAVE_INLINE bool measure_row(const block_product& job, index_t row) const {
+  /// The error is relative to a row's norm. That is fair to the outputs unless most of the norm meets small weights.
+  SHEAVE_INLINE bool measure_tile(const block_product& job, index_t row) const {
     const float* energies = weights_.balance + weights_.balance_layout().energies();
-    std::array<vector, 2> squares{0.0F, 0.0F};
-    std::array<vector, 2> weighted{0.0F, 0.0F};
-    for_each_run(job, row, [&](index_t k, const vector& x, auto count) SHEAVE_INLINE {
-      const vector square = x * x;
-      // Two sums by turns, so that neither waits for its last addition.
-      squares = {squares[1], squares[0] + square};
-      weighted = {weighted[1], fma(square, vector::load(energies + k, count), weighted[0])};
+    vector squares[tile_rows];
+    vector weighted[tile_rows];
+    SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) squares[r] = weighted[r] = 0.0F;
+    for_each_run(job, row, [&](index_t k, index_t count, const auto& elements) SHEAVE_INLINE {
+      const vector energy = vector::load(energies + k, count);
+      SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
+        const vector x = elements(r).pinned();
+        const vector square = (x * x).pinned();
+        squares[r] += square;
+        weighted[r] = fma(square, energy, weighted[r]);
+      }
     });
-    const float total = (squares[0] + squares[1]).sum();
+    const vector total = vector::sums_of(squares);
     // Inputs end up half the size of the weights, since the products of positive neighbours would otherwise pile up.
-    header_->scales[row] = 2 * root_as_power_of_two(total / static_cast<float>(weights_.depth));
-    return total > 0x1p-80F && total < 0x1p80F && (weighted[0] + weighted[1]).sum() > total / 8;
+    (2.0F * root_as_power_of_two(total / static_cast<float>(weights_.depth))).store(&header_->scales[row], tile_rows);
+    const vector fair = select(vector::sums_of(weighted) > total * 0.125F, vector(1.0F), 0.0F);
+    return select(total > 0x1p-80F, select(total < 0x1p80F, fair, 0.0F), 0.0F).sum() == tile_rows;
   }
 
-  SHEAVE_INLINE void copy_row(const block_product& job, index_t row) const {
-    float* to = tile_at(row / tile_rows * tile_rows) + row % tile_rows * panel_width;
-    const vector factor = 1 / header_->scales[row];
-    std::array<vector, 2> products{0.0F, 0.0F};
-    for_each_run(job, row, [&](index_t k, const vector& x, auto) SHEAVE_INLINE {
-      const vector scaled = x * factor;
-      scaled.store(to + k * tile_rows);
-      products = {products[1], fma(scaled, scaled.swapped<1>(), products[0])};
+  SHEAVE_INLINE void copy_tile(const block_product& job, index_t row) const {
+    float* const tile = tile_at(row);
+    std::array<float, panel_width> inverses;
+    (1.0F / vector::load(&header_->scales[row], tile_rows).padded(tile_rows, 1)).store(inverses.data());
+    vector factors[tile_rows];
+    vector products[tile_rows];
+    SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
+      factors[r] = inverses[r];
+      products[r] = 0.0F;
+    }
+    for_each_run(job, row, [&](index_t k, index_t, const auto& elements) SHEAVE_INLINE {
+      SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
+        const vector scaled = elements(r) * factors[r];
+        scaled.store(tile + k * tile_rows + r * panel_width);
+        products[r] = fma(scaled, scaled.swapped<1>(), products[r]);
+      }
     });
-    header_->corrections[row] = (products[0] + products[1]).sum() / 2;
+    (vector::sums_of(products) * 0.5F).store(&header_->corrections[row], tile_rows);
   }
 
   [[nodiscard]] float* tile_at(index_t row) const { return tiles_ + row * round_up(weights_.depth, panel_width); }
@@ -185,9 +201,12 @@ class paired_rows {
   SHEAVE_INLINE void accumulate(const float* a, const float* b, index_t second, prefetcher& upcoming,
                                 vector (&sums)[Rows][2]) const {
     prefetcher next = upcoming;
+    // A deep band does not fit the second-level cache.
+    const float* ahead = a + 4 * tile_rows * panel_width;
     for (index_t left = weights_.depth; left > 0; left -= panel_width, a += (tile_rows - 1) * panel_width) {
       for (const float* end = a + std::min(left, panel_width); a != end; a += 2, b += 2 * panel_width) {
         prefetch_address(next.address += next.step);
+        __builtin_prefetch(ahead += 2 * tile_rows);
         const vector even[2] = {vector::load(b), vector::load(b + second)};
         const vector odd[2] = {vector::load(b + panel_width), vector::load(b + second + panel_width)};
         SHEAVE_UNROLL for (int r = 0; r < Rows; ++r) {

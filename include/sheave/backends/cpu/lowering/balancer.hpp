@@ -25,7 +25,7 @@ class balancer {
       const float mean_square = factors[i] / static_cast<float>(layout_.depth);
       const bool is_ordinary = mean_square > 0x1p-80F && mean_square < 0x1p80F;
       // A column that is as good as zero stays so, as its scale makes the error as small as its weights.
-      const float scale = is_ordinary       ? kernels::tuned::root_as_power_of_two(mean_square)
+      const float scale = is_ordinary       ? kernels::tuned::root_as_power_of_two(vector(mean_square)).raw[0]
                           : mean_square < 1 ? 0x1p-40F
                                             : 1;
       is_usable_ = is_usable_ && (is_ordinary || mean_square < 1);
