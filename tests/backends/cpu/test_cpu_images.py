@@ -41,6 +41,8 @@ def test_depthwise_windows(tmp_path):
     cases = [(nn.Conv2d(37, 37, *geometry, groups=37), randn(2, 37, 9, 19)) for geometry in geometries]
     cases += [(nn.Conv2d(16, 16, 5, stride, 2, groups=16), randn(1, 16, 1, 1)) for stride in (1, 2)]
     cases += [(nn.Conv1d(20, 20, size, padding=size // 2, groups=20), randn(2, 20, 50)) for size in (4, 7, 31)]
+    cases += [(nn.Conv2d(70, 70, size, padding=size // 2, groups=70), randn(1, 70, 6, 7)) for size in (3, 5)]
+    cases += [(nn.Conv2d(70, 70, (2, 3), (3, 1), 9, (4, 1), groups=70), randn(1, 70, 6, 43))]
     check_layers(tmp_path, cases)
 
 
@@ -61,6 +63,8 @@ def test_deep_and_one_dimensional_convolutions(tmp_path):
 
 def test_winograd_with_every_kind_of_edge(tmp_path):
     shapes = [(16, 32, 1, 23, 18, 1), (80, 80, 2, 7, 7, 1), (144, 16, 1, 8, 8, 0), (32, 144, 3, 30, 33, 2)]
+    # Few enough tiles to be taken in turns, with and without short ones at the bottom.
+    shapes += [(144, 80, 1, 14, 14, 1), (32, 32, 1, 12, 20, 1), (32, 48, 1, 3, 70, 1), (64, 16, 2, 9, 11, 1)]
     cases = [(nn.Conv2d(c, n, 3, padding=padding), randn(batch, c, h, w)) for c, n, batch, h, w, padding in shapes]
     check_layers(tmp_path, cases)
 
@@ -69,6 +73,31 @@ def test_winograd_keeps_an_infinity_to_the_pixels_that_see_it(tmp_path):
     x = randn(1, 32, 16, 16)
     x[0, 3, 5, 6], x[0, 9, 12, 1] = torch.inf, torch.nan
     check_cpu(tmp_path, nn.Conv2d(32, 32, 3, padding=1), (x,))
+
+
+def test_tall_filters_on_few_channels(tmp_path):
+    filters = [(3, 64, 7, 2, 3), (3, 20, 11, 4, 2), (4, 17, 5, 1, 2), (2, 96, (8, 6), (2, 3), 0), (1, 8, 9, 2, 4)]
+    filters += [(3, 16, (4, 7), 1, 1), (3, 16, (10, 3), 3, 1)]
+    check_layers(tmp_path, [(nn.Conv2d(*each), randn(2, each[0], 61, 131)) for each in filters])
+
+
+def test_a_tall_filter_with_an_epilogue_and_an_infinity(tmp_path):
+    x = randn(1, 3, 40, 40)
+    x[0, 1, 5, 6], x[0, 2, 39, 1] = torch.inf, torch.nan
+    model = Function(lambda self, x: (self.a(x) + self.b(x)).tanh(), a=nn.Conv2d(3, 8, 7, 2), b=nn.Conv2d(3, 8, 7, 2))
+    check_cpu(tmp_path, model, (x,))
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_squeeze_and_excitation(tmp_path, batch):
+    def forward(self, x):
+        x = self.first(x)
+        gate = x.mean((2, 3), keepdim=True).sigmoid()
+        shared = gate * x
+        return self.project(x * gate), self.project(shared), shared, self.project(x * x.mean(1, keepdim=True))
+
+    model = Function(forward, first=nn.Conv2d(8, 40, 1), project=nn.Conv2d(40, 24, 1))
+    check_cpu(tmp_path, model, (randn(batch, 8, 20, 21),))
 
 
 def inverted_residual(channels, wide, kernel, stride, activation):

@@ -16,7 +16,8 @@ namespace sheave::cpu_blob {
 
 inline constexpr std::string_view backend_name = "cpu";
 inline constexpr char identifier[] = "SHCP";
-inline constexpr std::uint32_t current_version = 1;
+/// Version 2 has more `formula_op`s. A blob of version 1 means the same in both.
+inline constexpr std::uint32_t current_version = 2;
 
 /// The last three may be written.
 enum class buffer_kind : std::uint8_t { input, constant, output, scratch, state };

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "sheave/backends/cpu/lowering/blob_writer.hpp"
+#include "sheave/backends/cpu/lowering/gating.hpp"
 #include "sheave/backends/cpu/lowering/pruning.hpp"
 #include "sheave/backends/cpu/lowering/sharing.hpp"
 #include "sheave/ir/ordering.hpp"
@@ -132,6 +133,7 @@ class builder : public schedule {
     remove_dead_steps(*this);
     fuse_maps(*this);
     prune_rows(*this);
+    move_gates_to_weights(*this);
     link_layers(*this);
     share_packed_tables();
     buffer_sharing(*this).run();

@@ -58,9 +58,10 @@ class loader {
     constexpr std::uint32_t most_symbols = 1 << 16;
     root_ = blob_.root();
     if (!root_) return broken();
-    if (root_[program::version] != cpu_blob::current_version) {
-      return runtime::fail(runtime::errc::unsupported, "the CPU delegate has version {}, not {}: lower the model again",
-                           root_[program::version], cpu_blob::current_version);
+    if (root_[program::version] == 0 || root_[program::version] > cpu_blob::current_version) {
+      return runtime::fail(runtime::errc::unsupported,
+                           "the CPU delegate has version {}, and this runtime reads 1 to {}", root_[program::version],
+                           cpu_blob::current_version);
     }
     scratch_bytes_ = root_[program::scratch_bytes];
     state_bytes_ = root_[program::state_bytes];
