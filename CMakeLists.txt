@@ -38,6 +38,9 @@ if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING AND SHEAVE_BUILD_COMMAND)
   enable_testing()
   add_subdirectory(examples)
   add_subdirectory(tests)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL AND SHEAVE_BUILD_COMMAND)
   add_subdirectory(benchmarks)
 endif()
 

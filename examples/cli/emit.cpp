@@ -5,6 +5,7 @@
 #include "sheave/formats/header/writer.hpp"
 
 #include "compiler.hpp"
+#include "lower.hpp"
 #include "output.hpp"
 #include "progress.hpp"
 
@@ -13,8 +14,7 @@ namespace cli {
 using namespace sheave;
 
 void emit(emit_options options) {
-  require(!is_same_file(options.model, options.output), "the output '", options.output,
-          "' is the model itself; name another file");
+  protect_input(options.model, options.output);
   options.lowering.backends = {"portable"};
   // Their own kernels need less code and memory than their decompositions.
   for (const char* op : {"max_pool1d", "max_pool2d", "max_pool3d", "hardsigmoid", "hardswish", "silu"})
@@ -28,7 +28,7 @@ void emit(emit_options options) {
 void list_kernels(const std::vector<std::string>& programs, const std::string& output) {
   std::vector<pte::method_summary> methods;
   for (const std::string& path : programs) {
-    require(!is_same_file(path, output), "the output '", output, "' is the program itself; name another file");
+    protect_input(path, output);
     for (pte::method_summary& method : summarize(map_file(path), path)) methods.push_back(std::move(method));
   }
   const std::string text = header::kernel_list_for(methods);

@@ -104,15 +104,18 @@ shared_bytes load_program(const std::string& path, const lowering_options& optio
   return compile(import_models(path, options), options).bytes();
 }
 
+void protect_input(const std::string& input, const std::string& output) {
+  require(!is_same_file(input, output), "the output '", output, "' is the model itself; name another file");
+}
+
 void lower(const lower_options& options) {
   progress shown("reading the model", options.lowering);
   std::vector<graph> methods;
   for (const std::string& model : options.models) {
     const std::size_t split_at = ::access(model.c_str(), F_OK) == 0 ? std::string::npos : model.find('=');
     const std::string path = model.substr(split_at + 1);
-    for (const std::string& output : {options.output, options.report}) {
-      require(!is_same_file(path, output), "the output '", output, "' is the model itself; name another file");
-    }
+    protect_input(path, options.output);
+    protect_input(path, options.report);
     for (graph& each : import_models(path, options.lowering)) {
       if (split_at != std::string::npos) each.convention().method = model.substr(0, split_at);
       methods.push_back(std::move(each));

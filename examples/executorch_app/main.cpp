@@ -34,9 +34,7 @@ extension::TensorPtr load(const char* path) {
 
 void save(const executorch::aten::Tensor& output, const std::filesystem::path& path) {
   const std::vector<sheave::index_t> sizes(output.sizes().begin(), output.sizes().end());
-  sheave::output_file file(path);
-  sheave::npy::write({output.mutable_data_ptr(), sizes, static_cast<sheave::dtype>(output.scalar_type())}, file);
-  file.commit();
+  sheave::npy::save({output.mutable_data_ptr(), sizes, static_cast<sheave::dtype>(output.scalar_type())}, path);
 }
 
 void run(const char* program, const std::filesystem::path& directory, std::span<char* const> paths) {
