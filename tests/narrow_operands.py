@@ -1,4 +1,4 @@
-"""Models whose results show whether an operand was rounded or wrapped to the common dtype, for every runtime's tests."""
+"""Models whose results show whether an operand was rounded or wrapped to the common dtype, on any runtime."""
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,9 @@ def integers(x):
 
 
 CASES = [
-    *((halves, torch.tensor([0.1, 0.7, 0.3, -0.1, 2049, 60000, 0]).to(dtype)) for dtype in (torch.half, torch.bfloat16)),
+    *(
+        (halves, torch.tensor([0.1, 0.7, 0.3, -0.1, 2049, 60000, 0]).to(dtype))
+        for dtype in (torch.half, torch.bfloat16)
+    ),
     *((integers, torch.tensor([0, 1, 44, 100, -1, -24, 127]).to(dtype)) for dtype in (torch.uint8, torch.int8)),
 ]

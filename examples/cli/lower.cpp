@@ -10,6 +10,7 @@
 #include "sheave/passes/edit.hpp"
 #include "sheave/passes/fold_constants.hpp"
 #include "sheave/passes/hooks.hpp"
+#include "sheave/passes/split_scatter_means.hpp"
 #include "sheave/passes/standard.hpp"
 
 #include "backends.hpp"
@@ -71,9 +72,10 @@ struct flags {
   }
 };
 
-using compiler =
-    pipeline<flags, insert_before<standard_passes, fold_batch_norm, detach_creations, fold_constants<portable_kernels>>,
-             chosen_partitioners>;
+using compiler = pipeline<flags,
+                          insert_before<standard_passes, fold_batch_norm, split_scatter_means, detach_creations,
+                                        fold_constants<portable_kernels>>,
+                          chosen_partitioners>;
 
 }  // namespace
 

@@ -25,6 +25,7 @@
 #include "sheave/passes/hooks.hpp"
 #include "sheave/passes/pattern/example.hpp"
 #include "sheave/passes/rewrite.hpp"
+#include "sheave/passes/split_scatter_means.hpp"
 #include "sheave/passes/standard.hpp"
 #include "sheave/pipeline.hpp"
 #include "sheave/runner.hpp"

@@ -222,8 +222,14 @@ def test_states_stay_on_the_device(tmp_path):
     check(tmp_path, Function(model, **states), *[(torch.randn(1, 8), torch.tensor([i])) for i in (2, 0, 2, 3)])
 
 
-def test_rows_too_long_for_a_group_stay_on_the_host(tmp_path):
+def test_loops_too_long_for_a_shader_stay_on_the_host(tmp_path):
     """The length is prime, so the row cannot be cut into equal parts either."""
     x = torch.randn(9_000_011)
     x[-5] = 99
-    check(tmp_path, lambda x: (x.argmax(), x.amax(), (x > 0).sum(), x[:8] * 2), (x,), whole=False)
+
+    def model(x):
+        image, signs = x[-90_000:].view(1, 300, 300), x[:1_500_000].sign()
+        pooled = F.max_pool2d(image, 300), F.avg_pool2d(image, 300), F.adaptive_avg_pool2d(image, (2, 1))
+        return x.argmax(), x.amax(), (x > 0).sum(), signs @ signs, *pooled
+
+    check(tmp_path, model, (x,), whole=False)

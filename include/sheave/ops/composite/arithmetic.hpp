@@ -256,7 +256,8 @@ struct isclose {
     const term y(b, other);
     const term gap = (formulas::as_real(x) - formulas::as_real(y)).then<abs>();
     const term allowed = (formulas::as_real(y) * rtol).then<abs>() + atol;
-    const term close = equals(x, y) | ((gap < infinity) & (gap <= allowed));
+    // Large integers that differ may be equal as floats.
+    const term close = rtol == 0 && atol == 0 ? equals(x, y) : equals(x, y) | ((gap < infinity) & (gap <= allowed));
     return equal_nan ? close | (x.then<isnan>() & y.then<isnan>()) : close;
   }
 };

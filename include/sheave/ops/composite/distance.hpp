@@ -39,7 +39,10 @@ struct linalg_vector_norm {
 
   [[nodiscard]] value decompose(formula b) const {
     const sheave::dtype result = result_dtype(yields::same_floating, dtype.value_or(self.element()));
-    if (self.numel() == 0) return b(full{reduced_shape(self, dim, keepdim), 0, result});
+    const sizes shape = reduced_shape(self, dim, keepdim);
+    if (self.numel() == 0) return b(full{shape, 0, result});
+    // The power of a lone element could overflow.
+    if (reduced_count(self, dim) == 1 && !ord.is(0)) return term(b, self).as(result).then<abs>().shaped(shape);
     return formulas::norm(worked(b, self, result), ord.as<double>(), dim, keepdim).as(result);
   }
 };

@@ -27,13 +27,13 @@ inline sizes followed_by(sizes shape, const sizes& more) {
 inline value as_rows(emitting<view> b, value x) { return reshaped(b, x, {product(leading(x.shape(), 1)), x.size(-1)}); }
 
 /// `beta * self + alpha * term`, where a zero `beta` hides even NaNs.
-inline value scaled_sum_of(emitting<add, mul, to_copy> b, value self, value term, scalar beta, scalar alpha) {
+inline value scaled_sum_of(emitting<add, mul> b, value self, value term, scalar beta, scalar alpha) {
   require_assignable(self.shape(), term.shape());
   const auto times = [&](value x, scalar factor) {
     return factor.is(1) ? x : b(mul{x, is_floating(x.element()) ? factor : apply(arithmetic::truncate, factor)});
   };
   const value scaled = times(term, alpha);
-  return cast(b, beta.is(0) ? scaled : b(add{times(self, beta), scaled}), promote(self.element(), term.element()));
+  return beta.is(0) ? scaled : b(add{times(self, beta), scaled});
 }
 
 }  // namespace detail
@@ -150,11 +150,17 @@ struct added_product {
   using product_ops = std::conditional_t<op_type<Product>, Product, op_list<permute, view, mm>>;
 
   [[nodiscard]] value decompose(emitting<product_ops, add, mul, to_copy> b) const {
+    // A product of halves may overflow, where it would not once it is scaled.
+    const auto factor = [&](value x) { return alpha.is(1) ? x : widen(b, x); };
+    const Product product{factor(left), factor(right)};
+    value term;
     if constexpr (op_type<Product>) {
-      return detail::scaled_sum_of(b, self, b(Product{left, right}), beta, alpha);
+      term = b(product);
     } else {
-      return detail::scaled_sum_of(b, self, Product{left, right}.decompose(b), beta, alpha);
+      term = product.decompose(b);
     }
+    return cast(b, detail::scaled_sum_of(b, self, term, beta, alpha),
+                promote(self.element(), promote(left.element(), right.element())));
   }
 };
 

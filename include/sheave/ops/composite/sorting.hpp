@@ -140,9 +140,11 @@ struct overall_middle {
   value self;
   SHEAVE_ARGUMENTS(self)
 
-  [[nodiscard]] value decompose(emitting<Middle, view, full> b) const {
-    if (self.numel() == 0) return b(full{{}, not_a_number, result_dtype(yields::same_floating, self.element())});
-    return b(Middle{reshaped(b, self, {self.numel()})})[0];
+  /// The middle of no floats is NaN.
+  [[nodiscard]] value decompose(emitting<Middle, view, constant_pad_nd> b) const {
+    const value all = reshaped(b, self, {self.numel()});
+    const sym_int missing = is_floating(self.element()) ? larger(1 - self.numel(), 0) : 0;
+    return b(Middle{missing == 0 ? all : b(constant_pad_nd{all, {0, missing}, not_a_number})})[0];
   }
 };
 

@@ -78,6 +78,12 @@ inline tensor distinct_heads(value x, vulkan::builder& b) {
   return b.reshaped(found.sliced(-3, 0, 1), joined_sizes(batch, {found.size(-4), found.size(-2), found.size(-1)}));
 }
 
+/// A thread adds up all the terms of a sum in one loop, and some drivers cut long loops short.
+inline verdict has_short_sums(sym_int terms, std::int64_t most = 1 << 18) {
+  return verdict::provided(terms.bounds().high <= most, "a result combines ", terms, " elements, and the limit is ",
+                           most);
+}
+
 using product_ops =
     op_list<aten::linear, aten::matmul, aten::mm, aten::bmm, aten::addmm, aten::scaled_dot_product_attention>;
 
@@ -88,6 +94,7 @@ namespace sheave {
 template <>
 struct lowering<vulkan, aten::linear> {
   using supports = gpu::real_tensors;
+  static verdict accepts(node<aten::linear> n) { return gpu::has_short_sums(n->input.size(-1)); }
   static void emit(node<aten::linear> n, vulkan::builder& b) {
     const gpu::tensor x = b[n->input].at_least(2);
     const gpu::tensor y =
@@ -100,6 +107,7 @@ template <class Op>
   requires contains<op_list<aten::matmul, aten::mm, aten::bmm>, Op>
 struct lowering<vulkan, Op> {
   using supports = gpu::real_tensors;
+  static verdict accepts(node_ref n) { return gpu::has_short_sums(n.operand(0).size(-1)); }
   static void emit(node_ref n, vulkan::builder& b) {
     const gpu::tensor left = b[n.operand(0)].at_least(2);
     const gpu::tensor right = b[n.operand(1)];
@@ -110,6 +118,7 @@ struct lowering<vulkan, Op> {
 template <>
 struct lowering<vulkan, aten::addmm> {
   using supports = gpu::real_tensors;
+  static verdict accepts(node<aten::addmm> n) { return gpu::has_short_sums(n->mat1.size(-1)); }
   static void emit(node<aten::addmm> n, vulkan::builder& b) {
     const gpu::tensor left = b[n->mat1];
     // A zero factor hides even NaNs.

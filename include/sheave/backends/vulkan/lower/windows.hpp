@@ -115,6 +115,9 @@ inline std::map<parameter, scalar> resampling_scales(node_ref n, const std::opti
   return {{parameter::scale, along(0)}, {parameter::scale_x, along(1)}};
 }
 
+/// Unlike a product's, this loop is not tiled.
+inline verdict has_small_window(sym_int taps) { return has_short_sums(taps, 1 << 15); }
+
 using window_ops = op_list<aten::convolution, aten::max_pool2d_with_indices, aten::avg_pool2d,
                            aten::adaptive_avg_pool2d_core, aten::upsample_nearest2d, aten::upsample_bilinear2d>;
 
@@ -128,9 +131,10 @@ struct lowering<vulkan, aten::convolution> {
 
   static verdict accepts(node<aten::convolution> n) {
     if (n->spatial_rank() > 2) return verdict::reject("it convolves over one or two dimensions");
-    return verdict::provided(
-        n->weight.type().is_static() && n->weight.numel() != 0 && (!n->transposed || is_static(n->padding)),
-        "the weight needs a fixed shape that is not empty, and a transposed one fixed padding");
+    if (!n->weight.type().is_static() || n->weight.numel() == 0 || (n->transposed && !is_static(n->padding)))
+      return verdict::reject("the weight needs a fixed shape that is not empty, and a transposed one fixed padding");
+    if (verdict small = gpu::has_small_window(product(n->weight.shape(), 2)); !small) return small;
+    return gpu::has_short_sums(floor_div(n->weight.numel(), n.result().size(1)));
   }
 
   static void emit(node<aten::convolution> n, vulkan::builder& b) {
@@ -161,6 +165,9 @@ struct lowering<vulkan, aten::convolution> {
 template <>
 struct lowering<vulkan, aten::max_pool2d_with_indices> {
   using supports = all_of<only_first_result, gpu::real_tensors>;
+  static verdict accepts(node<aten::max_pool2d_with_indices> n) {
+    return gpu::has_small_window(n->windows()[0].size * n->windows()[1].size);
+  }
   static void emit(node<aten::max_pool2d_with_indices> n, vulkan::builder& b) {
     b.define(
         n, gpu::over_planes(n, b, gpu::shader::window, gpu::window_mode::maximum, {n->windows()[0], n->windows()[1]}));
@@ -170,6 +177,9 @@ struct lowering<vulkan, aten::max_pool2d_with_indices> {
 template <>
 struct lowering<vulkan, aten::avg_pool2d> {
   using supports = gpu::real_tensors;
+  static verdict accepts(node<aten::avg_pool2d> n) {
+    return gpu::has_small_window(n->windows()[0].size * n->windows()[1].size);
+  }
   static void emit(node<aten::avg_pool2d> n, vulkan::builder& b) {
     using enum gpu::window_mode;
     const auto mode = n->divisor_override ? sum : n->count_include_pad ? average_with_padding : average;
@@ -181,6 +191,12 @@ struct lowering<vulkan, aten::avg_pool2d> {
 template <>
 struct lowering<vulkan, aten::adaptive_avg_pool2d_core> {
   using supports = gpu::real_tensors;
+  static verdict accepts(node_ref n) {
+    const auto span = [n](std::int64_t dim) {
+      return ceil_div(n.operand(0).size(dim), larger(n.result().size(dim), 1)) + 1;
+    };
+    return gpu::has_small_window(span(-2) * span(-1));
+  }
   static void emit(node_ref n, vulkan::builder& b) {
     b.define_narrowed(n, gpu::over_planes(n, b, gpu::shader::window, gpu::window_mode::adaptive_average));
   }
