@@ -19,10 +19,26 @@ inline void append(std::string& text, memory_format format) {
   text += names[static_cast<std::size_t>(format)];
 }
 
+/// The dimensions from `first` on, ascending.
+inline ints dims_from(std::int64_t first, std::int64_t rank) {
+  ints dims(static_cast<std::size_t>(std::max<std::int64_t>(rank - first, 0)));
+  std::iota(dims.begin(), dims.end(), first);
+  return dims;
+}
+
+/// Row-major.
+inline ints identity_order(std::int64_t rank) { return dims_from(0, rank); }
+
+/// The permutation that undoes `order`, which has no negative entries.
+inline ints inverse_order(const ints& order) {
+  ints back(order.size());
+  for (std::size_t place = 0; place < order.size(); ++place) back[order[place]] = static_cast<std::int64_t>(place);
+  return back;
+}
+
 /// Dimensions from the outermost in memory to the innermost.
 inline ints dim_order_of(memory_format format, std::int64_t rank) {
-  ints order(static_cast<std::size_t>(rank));
-  std::iota(order.begin(), order.end(), 0);
+  ints order = identity_order(rank);
   if (format >= memory_format::channels_last && rank > 2)
     std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   return order;
@@ -65,7 +81,7 @@ struct strided_layout {
 
   /// Dimensions by falling stride.
   [[nodiscard]] ints dim_order() const {
-    ints order = dim_order_of(memory_format::contiguous, rank());
+    ints order = identity_order(rank());
     if (is_dense(order)) return order;
     sort_stably(order.begin(), order.end(),
                 [this](std::int64_t a, std::int64_t b) { return strides[a].typical() > strides[b].typical(); });

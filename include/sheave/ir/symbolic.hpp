@@ -114,6 +114,11 @@ inline bool may_equal(const sizes& a, const sizes& b) {
   return std::equal(a.begin(), a.end(), b.begin(), b.end(), [](sym_int x, sym_int y) { return may_equal(x, y); });
 }
 
+[[gnu::noinline]] inline sizes followed_by(sizes list, const sizes& more) {
+  list.insert(list.end(), more.begin(), more.end());
+  return list;
+}
+
 /// Of the sizes from `first` up to `last`.
 [[gnu::noinline]] inline sym_int product(const sizes& list, std::size_t first = 0, std::size_t last = SIZE_MAX) {
   sym_int count = 1;

@@ -20,7 +20,7 @@ struct clone {
   SHEAVE_ARGUMENTS(self, non_blocking, dim_order)
 
   [[nodiscard]] tensor_type infer() const {
-    const ints all = dim_order_of(memory_format::contiguous, self.rank());
+    const ints all = identity_order(self.rank());
     require(!dim_order || std::is_permutation(dim_order->begin(), dim_order->end(), all.begin(), all.end()),
             "the dim order must name each dimension once");
     return self.type();

@@ -41,7 +41,7 @@ struct simplify_views {
     ints order;
     for (const sym_int stride : view->strides)
       order.push_back(std::find(marked.strides.begin(), marked.strides.end(), stride) - marked.strides.begin());
-    const ints all = dim_order_of(memory_format::contiguous, marked.rank());
+    const ints all = identity_order(marked.rank());
     if (!std::is_permutation(order.begin(), order.end(), all.begin()) || marked.permuted(order).shape != view->shape)
       return {};
     return order;

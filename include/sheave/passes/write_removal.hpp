@@ -159,12 +159,8 @@ class write_remover {
     const node_ref recipe = view.producer();
     const value parent = recipe.operand(0);
     if (keeps_order(recipe)) return reshaped(content, parent.shape(), b);
-    if (const auto turned = recipe.as<aten::permute>()) {
-      ints inverse(turned->dims.size());
-      for (std::size_t dim = 0; dim < inverse.size(); ++dim)
-        inverse[wrap_dim(turned->dims[dim], parent.rank())] = static_cast<std::int64_t>(dim);
-      return b(aten::permute{content, inverse});
-    }
+    if (const auto turned = recipe.as<aten::permute>())
+      return b(aten::permute{content, inverse_order(turned->order())});
     const value old = current(parent, b);
     if (const auto cut = recipe.as<aten::slice>())
       return b(aten::slice_scatter{old, content, cut->dim, cut->start, cut->end, cut->step});

@@ -133,21 +133,16 @@ inline values log_softmax(builder& b, node<aten::log_softmax_core> n) {
   return {shifted - shifted.then<aten::exp>().then<aten::sum_dim>(ints{n->dim}, true).then<aten::log>()};
 }
 
-inline ints normalized_dims(node<aten::native_layer_norm> n) {
-  const ints all = dim_order_of(memory_format::contiguous, n->input.rank());
-  return {all.end() - std::ssize(n->normalized_shape), all.end()};
-}
-
 inline bool has_centered_input(node<aten::native_layer_norm> n) {
   const auto difference = n->input.producer().as<aten::sub>();
   const auto mean = difference ? difference->other.producer().as<aten::mean_dim>() : node<aten::mean_dim>{};
-  return mean && mean->self == difference.operand(0) && mean->keepdim && mean->dim == normalized_dims(n);
+  return mean && mean->self == difference.operand(0) && mean->keepdim && mean->dim == n->dims();
 }
 
 /// A norm is blind to a shift of its input, so the kernel is given one whose mean is about zero.
 inline values layer_norm(builder& b, node<aten::native_layer_norm> n) {
   const term x = term_of(b, n->input);
-  const term mean = x.then<aten::mean_dim>(normalized_dims(n), true);
+  const term mean = x.then<aten::mean_dim>(n->dims(), true);
   const auto [output, rest, scale] =
       b(aten::native_layer_norm{x - mean, n->normalized_shape, n->weight, n->bias, n->eps});
   return {output, mean + mean.of(rest), scale};

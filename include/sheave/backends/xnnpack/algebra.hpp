@@ -25,10 +25,10 @@ inline tensor clamp(builder& b, const tensor& x, limits range) {
 /// The order of the largest operand. Among equals one that is not row-major wins, since a convolution made it and
 /// another is likely to follow.
 inline ints common_order(const std::vector<tensor>& operands, std::int64_t rank) {
-  ints order = row_major(rank);
+  ints order = identity_order(rank);
   std::pair<std::int64_t, bool> best{0, false};
   for (const tensor& x : operands) {
-    if (x.rank() < rank && !is_expressible(x.shape)) return row_major(rank);
+    if (x.rank() < rank && !is_expressible(x.shape)) return identity_order(rank);
     const std::pair claim{product(x.shape).typical(), !std::is_sorted(x.order.begin(), x.order.end())};
     if (!x.data && x.rank() == rank && claim > best) best = claim, order = x.order;
   }
@@ -129,7 +129,7 @@ inline tensor fully_connected(builder& b, const tensor& x, const constant& weigh
           b.blob().add(op::fully_connected, inputs, with_size(b.blob().shape_of(rows), -1, outputs))};
 }
 
-inline ints last_two_swapped(std::int64_t rank) { return with_innermost(row_major(rank), rank - 2); }
+inline ints last_two_swapped(std::int64_t rank) { return with_innermost(identity_order(rank), rank - 2); }
 
 /// Of matrices, in batches that broadcast.
 inline tensor multiply_matrices(builder& b, const tensor& left, const tensor& right) {
@@ -139,12 +139,12 @@ inline tensor multiply_matrices(builder& b, const tensor& left, const tensor& ri
   const tensor columns = b.with_rank(right, rank);
   bool swapped = place_of(rank - 2, columns.order) > place_of(rank - 1, columns.order);
   // XNNPACK folds a transposition of the right factor into the product, and with it that of the left if they are one.
-  const ints wanted = swapped ? last_two_swapped(rank) : row_major(rank);
+  const ints wanted = swapped ? last_two_swapped(rank) : identity_order(rank);
   if (!rows.data && !columns.data && wanted != columns.order && b.fetch(rows) == b.fetch(columns, wanted))
     swapped = !swapped;
   sizes shape = broadcast(with_size(rows.shape, -1, 1), with_size(columns.shape, -2, 1));
-  const value_ids factors{b.fetch(rows), b.fetch(columns, swapped ? last_two_swapped(rank) : row_major(rank))};
-  return {shape, row_major(rank),
+  const value_ids factors{b.fetch(rows), b.fetch(columns, swapped ? last_two_swapped(rank) : identity_order(rank))};
+  return {shape, identity_order(rank),
           b.blob().add(op::batch_product, factors, shape, swapped ? schema::transposed_factor : 0)};
 }
 

@@ -39,7 +39,7 @@ inline constant as_float32(const constant& data) {
 }
 
 inline tensor known(const constant& data) {
-  return {data.layout().shape, row_major(data.layout().rank()), schema::none, as_float32(data)};
+  return {data.layout().shape, identity_order(data.layout().rank()), schema::none, as_float32(data)};
 }
 
 inline tensor known(double x, const sizes& shape = {}) { return known(constant::filled({f32, shape}, x)); }
@@ -56,7 +56,7 @@ class builder {
   explicit builder(partition& unit) : body_(unit.body), blob_(unit) {
     value_id id = 0;
     for (const value input : body_.inputs())
-      set(input, {input.shape(), row_major(input.rank()), blob_.convert(id++, f32)});
+      set(input, {input.shape(), identity_order(input.rank()), blob_.convert(id++, f32)});
   }
 
   [[nodiscard]] blob_writer& blob() { return blob_; }
@@ -87,7 +87,7 @@ class builder {
     return found->second;
   }
 
-  value_id fetch(const tensor& x) { return fetch(x, row_major(x.rank())); }
+  value_id fetch(const tensor& x) { return fetch(x, identity_order(x.rank())); }
 
   /// A value of any shape whose memory has `x`'s dimensions in this order.
   value_id fetch_elements(const tensor& x, const ints& order) {

@@ -44,11 +44,6 @@ inline tensor affine(builder& b, tensor x, value weight, value bias, const sizes
 
 inline sizes per_channel(value x) { return with_size(sizes(x.shape().size(), 1), 1, x.size(1)); }
 
-inline ints normalized_dims(const aten::native_layer_norm& op) {
-  const ints all = row_major(op.input.rank());
-  return {all.end() - std::ssize(op.normalized_shape), all.end()};
-}
-
 using norm_ops = op_list<aten::mean_dim, aten::sum_dim, aten::softmax_core, aten::native_layer_norm,
                          aten::native_group_norm, aten::native_batch_norm_legit_no_training>;
 
@@ -86,11 +81,9 @@ struct lowering<xnnpack::backend, aten::softmax_core> : xnnpack::rule<aten::soft
 
 template <>
 struct lowering<xnnpack::backend, aten::native_layer_norm> : xnnpack::rule<aten::native_layer_norm> {
-  static verdict accepts(node<aten::native_layer_norm> n) {
-    return xnnpack::can_average(n->input, xnnpack::normalized_dims(*n));
-  }
+  static verdict accepts(node<aten::native_layer_norm> n) { return xnnpack::can_average(n->input, n->dims()); }
   static xnnpack::tensor compute(node<aten::native_layer_norm> n, xnnpack::builder& b) {
-    const ints dims = xnnpack::normalized_dims(*n);
+    const ints dims = n->dims();
     xnnpack::tensor x = b[n->input];
     if (xnnpack::is_expressible(x.shape)) {
       // In the shape that a mean needs throughout, since a reshape copies a value that has two readers.

@@ -10,7 +10,6 @@
 
 namespace sheave::xnnpack {
 
-inline ints row_major(std::int64_t rank) { return dim_order_of(memory_format::contiguous, rank); }
 inline ints channels_last() { return dim_order_of(memory_format::channels_last, 4); }
 
 inline std::int64_t place_of(std::int64_t dim, const ints& order) {
@@ -56,8 +55,8 @@ inline view_orders orders_for_view(const sizes& from, const ints& order, const s
     ints after = {};
     std::int64_t place = 0;
   };
-  const ints sources = without_ones(row_major(std::ssize(from)), from);
-  const ints targets = without_ones(row_major(std::ssize(to)), to);
+  const ints sources = without_ones(identity_order(std::ssize(from)), from);
+  const ints targets = without_ones(identity_order(std::ssize(to)), to);
   std::vector<run> runs;
   sym_int taken = 1;
   sym_int given = 1;

@@ -17,10 +17,10 @@ inline bool fits_weighted_sum(sym_int length) { return length.is_static() && len
 
 /// Adds `weight` times each element along a dimension, which has a static size and keeps a size of 1.
 inline tensor weighted_sum(builder& b, const tensor& x, std::int64_t dim, double weight = 1) {
-  const ints moved = with_innermost(row_major(x.rank()), dim);
-  ints back;
-  for (const std::int64_t each : row_major(x.rank())) back.push_back(place_of(each, moved));
-  return permute(fully_connected(b, permute(x, moved), constant::filled({f32, {1, x.size(dim)}}, weight)), back);
+  const ints moved = with_innermost(identity_order(x.rank()), dim);
+
+  return permute(fully_connected(b, permute(x, moved), constant::filled({f32, {1, x.size(dim)}}, weight)),
+                 inverse_order(moved));
 }
 
 inline value_id pool_globally(builder& b, value_id source) {
@@ -48,7 +48,7 @@ inline value_id average_rows(builder& b, value_id source, sym_int rows, sym_int 
     length = lanes;
   }
   if (!fits_weighted_sum(length)) return average_middle(b, source, rows, length, 1);
-  return weighted_sum(b, {{rows, length}, row_major(2), source}, 1, 1.0 / static_cast<double>(length.value())).id;
+  return weighted_sum(b, {{rows, length}, identity_order(2), source}, 1, 1.0 / static_cast<double>(length.value())).id;
 }
 
 /// The reduced dimensions keep a size of 1. If the shape is not expressible, they are two or have static sizes.

@@ -43,9 +43,9 @@ struct scaled_dot_product_attention {
     }
     if (attn_mask) {
       require(attn_mask.element() == boolean || is_floating(attn_mask.element()), "the mask must be bool or float");
-      detail::require_assignable(attn_mask.shape(), detail::followed_by(batch, {query.size(-2), key.size(-2)}));
+      detail::require_assignable(attn_mask.shape(), followed_by(batch, {query.size(-2), key.size(-2)}));
     }
-    return {query.element(), detail::followed_by(batch, {query.size(-2), value.size(-1)})};
+    return {query.element(), followed_by(batch, {query.size(-2), value.size(-1)})};
   }
 
   using scoring_ops = op_list<to_copy, view, permute, matmul, mul, add, where, arange, le>;
@@ -79,7 +79,7 @@ struct scaled_dot_product_attention {
     if (!enable_gqa || rows.size(-3) == shared.size(-3)) return b(matmul{rows, shared});
     const sym_int group = floor_div(rows.size(-3), shared.size(-3));
     const auto with_heads = [&](sheave::value x, sym_int heads, sym_int length) {
-      return b(view{x, detail::followed_by(detail::leading(x.shape(), 3), {heads, length, x.size(-1)})});
+      return b(view{x, followed_by(detail::leading(x.shape(), 3), {heads, length, x.size(-1)})});
     };
     const sheave::value grouped = b(matmul{with_heads(rows, shared.size(-3), group * rows.size(-2)), shared});
     return with_heads(grouped, rows.size(-3), rows.size(-2));

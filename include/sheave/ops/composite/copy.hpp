@@ -103,8 +103,8 @@ struct chunk_cat {
       const sym_int length = product(x.shape(), along);
       const sym_int chunk = ceil_div(x.size(dim), num_chunks) * product(x.shape(), along + 1);
       const value padded =
-          b(constant_pad_nd{b(view{x, detail::followed_by(outer, {length})}), {0, chunk * num_chunks - length}});
-      parts.push_back(b(view{padded, detail::followed_by(outer, {num_chunks, chunk})}));
+          b(constant_pad_nd{b(view{x, followed_by(outer, {length})}), {0, chunk * num_chunks - length}});
+      parts.push_back(b(view{padded, followed_by(outer, {num_chunks, chunk})}));
     }
     return b(cat{parts, -1});
   }
@@ -188,7 +188,7 @@ struct half_roll {
   SHEAVE_ARGUMENTS(self, dim)
 
   [[nodiscard]] value decompose(emitting<roll> b) const {
-    roll op{self, {}, dim.value_or(detail::identity_order(self.rank()))};
+    roll op{self, {}, dim.value_or(identity_order(self.rank()))};
     for (const std::int64_t d : op.dims) op.shifts.push_back(Direction * floor_div(self.size(d), 2));
     return op.dims.empty() ? self : b(op);
   }
@@ -247,7 +247,7 @@ struct pixel_shuffle {
     const sym_int channels = floor_div(self.size(-3), r * r);
     const sizes batch = detail::leading(self.shape(), 3);
     return detail::regrouped(b, self, {product(batch) * channels, r, r, self.size(-2), self.size(-1)}, {0, 3, 1, 4, 2},
-                             detail::followed_by(batch, {channels, self.size(-2) * r, self.size(-1) * r}));
+                             followed_by(batch, {channels, self.size(-2) * r, self.size(-1) * r}));
   }
 };
 
@@ -264,7 +264,7 @@ struct pixel_unshuffle {
     const sym_int width = floor_div(self.size(-1), r);
     const sizes batch = detail::leading(self.shape(), 3);
     return detail::regrouped(b, self, {product(batch) * self.size(-3), height, r, width, r}, {0, 2, 4, 1, 3},
-                             detail::followed_by(batch, {self.size(-3) * r * r, height, width}));
+                             followed_by(batch, {self.size(-3) * r * r, height, width}));
   }
 };
 

@@ -76,7 +76,7 @@ struct diag_embed {
     const value rows = offset == 0 ? self : b(constant_pad_nd{self, margins});
     const sym_int size = rows.size(-1);
     const value on_diagonal = b(eq{b(view{b(arange{offset, size + offset}), {size, 1}}), b(arange{0, size})});
-    const value column = b(view{rows, detail::followed_by(rows.shape(), {1})});
+    const value column = b(view{rows, followed_by(rows.shape(), {1})});
     return b(movedim{b(where{on_diagonal, column, b.number(0, self.element())}), {-2, -1}, {dim1, dim2}});
   }
 };

@@ -213,7 +213,7 @@ struct tensordot {
 
   [[nodiscard]] value decompose(emitting<detail::contraction_ops> b) const {
     require(dims_self.size() == dims_other.size(), dims_self, " and ", dims_other, " differ in length");
-    ints output = detail::identity_order(self.rank() + other.rank());
+    ints output = identity_order(self.rank() + other.rank());
     const ints left(output.begin(), output.begin() + self.rank());
     ints right(output.begin() + self.rank(), output.end());
     for (std::size_t i = 0; i < dims_self.size(); ++i) {
@@ -262,7 +262,7 @@ struct trilinear {
   [[nodiscard]] value decompose(emitting<detail::contraction_ops> b) const {
     const std::int64_t rank = i1.rank() + std::ssize(expand1);
     const auto all_but = [rank](const ints& dims) {
-      ints labels = detail::identity_order(rank);
+      ints labels = identity_order(rank);
       for (const std::int64_t dim : dims) std::erase(labels, wrap_dim(dim, rank));
       return labels;
     };

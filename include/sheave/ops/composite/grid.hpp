@@ -97,7 +97,7 @@ struct affine_grid_generator {
     }
     const value points = b(constant_pad_nd{b(flip{b(cartesian_prod{axes}), {1}}), {0, 1}, 1});
     const value mapped = b(matmul{cast(b, points, theta.element()), b(permute{theta, {0, 2, 1}})});
-    return b(view{mapped, detail::followed_by(detail::followed_by({size[0]}, plane), {plane.size()})});
+    return b(view{mapped, followed_by(followed_by({size[0]}, plane), {plane.size()})});
   }
 };
 

@@ -46,12 +46,9 @@ inline value zero_where_masked(emitting<amax, eq, where> b, value x, value score
   return b(where{b(eq{b(amax{scores, {dim}, true}), minus_infinity}), 0, x});
 }
 
-/// The dimensions from `first` on, but for `kept`.
-inline ints dims_from(value x, std::int64_t first, std::int64_t kept = -1) {
-  ints dims;
-  for (std::int64_t dim = first; dim < x.rank(); ++dim) {
-    if (dim != kept) dims.push_back(dim);
-  }
+inline ints dims_except(value x, std::int64_t kept) {
+  ints dims = identity_order(x.rank());
+  std::erase(dims, kept);
   return dims;
 }
 
@@ -111,7 +108,7 @@ struct rms_norm {
   [[nodiscard]] double epsilon() const { return eps.value_or(kernels::default_epsilon(input.element())); }
 
   [[nodiscard]] value decompose(emitting<to_copy, mul, mean_dim, add, rsqrt> b) const {
-    const ints dims = detail::dims_from(input, detail::first_normalized(input, normalized_shape));
+    const ints dims = native_layer_norm{input, normalized_shape}.dims();
     const value x = widen(b, input);
     const value scaled = b(mul{x, b(rsqrt{b(add{b(mean_dim{b(mul{x, x}), dims, true}), epsilon()})})});
     return cast(b, weight ? b(mul{scaled, weight}) : scaled, input.element());
@@ -158,8 +155,8 @@ struct native_batch_norm {
       return b(native_batch_norm_legit_no_training{input, weight, bias, running_mean, running_var, momentum, eps});
     if (mutates()) {
       const value x = widen(b, input);
-      detail::move_towards(b, running_mean, b(mean_dim{x, detail::dims_from(x, 0, 1)}), momentum);
-      detail::move_towards(b, running_var, b(var_correction{x, detail::dims_from(x, 0, 1), 1}), momentum);
+      detail::move_towards(b, running_mean, b(mean_dim{x, detail::dims_except(x, 1)}), momentum);
+      detail::move_towards(b, running_var, b(var_correction{x, detail::dims_except(x, 1), 1}), momentum);
     }
     return b(native_batch_norm_legit_no_stats{input, weight, bias, true, momentum, eps});
   }
@@ -183,7 +180,7 @@ struct native_batch_norm_legit_functional : native_batch_norm {
     }
     const auto [output, mean, deviation] = b(native_batch_norm{input, weight, bias, {}, {}, true, momentum, eps});
     const value x = widen(b, input);
-    const ints dims = detail::dims_from(x, 0, 1);
+    const ints dims = detail::dims_except(x, 1);
     return {output, mean, deviation, detail::moved_towards(b, running_mean, b(mean_dim{x, dims}), momentum),
             detail::moved_towards(b, running_var, b(var_correction{x, dims, 1}), momentum)};
   }
@@ -261,8 +258,8 @@ struct instance_norm {
     if (!use_input_stats) return b(batch_norm{input, weight, bias, running_mean, running_var, false, momentum, eps});
     if (mutates()) {
       const value x = widen(b, input);
-      const value variances = b(var_correction{x, detail::dims_from(x, 2), 1});
-      detail::move_towards(b, running_mean, b(mean_dim{x, detail::dims_from(x, 0, 1)}), momentum);
+      const value variances = b(var_correction{x, dims_from(2, x.rank()), 1});
+      detail::move_towards(b, running_mean, b(mean_dim{x, detail::dims_except(x, 1)}), momentum);
       detail::move_towards(b, running_var, b(mean_dim{variances, ints{0}}), momentum);
     }
     return b(group_norm{input, detail::channels_of(input).value(), weight, bias, eps});
@@ -279,7 +276,7 @@ struct weight_norm {
 
   [[nodiscard]] value decompose(emitting<to_copy, mul, div, sum_dim, sqrt> b) const {
     const value x = widen(b, v);
-    const ints dims = detail::dims_from(x, 0, dim == -1 ? -1 : wrap_dim(dim, x.rank()));
+    const ints dims = detail::dims_except(x, dim == -1 ? -1 : wrap_dim(dim, x.rank()));
     const value squares = b(mul{x, x});
     const value norm = b(sqrt{dims.empty() ? squares : b(sum_dim{squares, dims, true})});
     return cast(b, b(mul{x, b(div{widen(b, g), norm})}), v.element());

@@ -156,8 +156,8 @@ struct im2col {
                      {product(detail::leading(self.shape(), 2)), high.size, wide.size, rows, columns},
                      {padded.size(-2) * line, high.dilation * line, wide.dilation, high.stride * line, wide.stride},
                      0});
-    return b(view{blocks, detail::followed_by(detail::leading(self.shape(), 3),
-                                              {self.size(-3) * high.size * wide.size, rows * columns})});
+    return b(view{blocks, followed_by(detail::leading(self.shape(), 3),
+                                      {self.size(-3) * high.size * wide.size, rows * columns})});
   }
 };
 

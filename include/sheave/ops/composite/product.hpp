@@ -18,11 +18,6 @@ inline sizes leading(const sizes& shape, std::int64_t dropped) {
   return {shape.begin(), shape.end() - std::min(dropped, std::ssize(shape))};
 }
 
-inline sizes followed_by(sizes shape, const sizes& more) {
-  shape.insert(shape.end(), more.begin(), more.end());
-  return shape;
-}
-
 /// One row for each position in the leading dimensions.
 inline value as_rows(emitting<view> b, value x) { return reshaped(b, x, {product(leading(x.shape(), 1)), x.size(-1)}); }
 
@@ -52,7 +47,7 @@ struct linear {
         "a weight of shape ", weight.shape(), " does not fit the input ", input.shape());
     detail::require_dtype(weight, input.element(), "the weight");
     detail::require_dtype(bias, input.element(), "the bias");
-    const sizes shape = detail::followed_by(detail::leading(input.shape(), 1), detail::leading(weight.shape(), 1));
+    const sizes shape = followed_by(detail::leading(input.shape(), 1), detail::leading(weight.shape(), 1));
     if (bias) detail::require_assignable(bias.shape(), shape);
     return {input.element(), shape};
   }
@@ -93,8 +88,7 @@ struct matmul {
     if (product(detail::leading(other.shape(), 2)) == 1)
       return reshaped(b, b(mm{detail::as_rows(b, self), reshaped(b, other, right)}), infer().shape);
     const auto stacked = [&](value x, const sizes& matrix) {
-      return reshaped(b, expanded(b, x, detail::followed_by(batch(), matrix)),
-                      {product(batch()), matrix[0], matrix[1]});
+      return reshaped(b, expanded(b, x, followed_by(batch(), matrix)), {product(batch()), matrix[0], matrix[1]});
     };
     const value left = stacked(self, {self.rank() > 1 ? self.size(-2) : 1, depth});
     return reshaped(b, b(bmm{left, stacked(other, right)}), infer().shape);

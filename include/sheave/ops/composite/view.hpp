@@ -21,8 +21,6 @@ inline bool reshapes_in_place(value self, const sizes& shape) {
   return view{self, shape}.restride(self.traced_layout()).has_value();
 }
 
-inline ints identity_order(std::int64_t rank) { return dim_order_of(memory_format::contiguous, rank); }
-
 inline ints swapped_order(std::int64_t rank, std::int64_t first, std::int64_t second) {
   ints order = identity_order(std::max<std::int64_t>(rank, 1));
   std::swap(order[wrap_dim(first, rank)], order[wrap_dim(second, rank)]);

@@ -78,6 +78,9 @@ struct native_layer_norm {
   double eps = 1e-5;
   SHEAVE_ARGUMENTS(input, normalized_shape, weight, bias, eps)
 
+  /// Those that it normalizes over.
+  [[nodiscard]] ints dims() const { return dims_from(detail::first_normalized(input, normalized_shape), input.rank()); }
+
   [[nodiscard]] detail::norm_types infer() const {
     sizes statistics = input.shape();
     std::fill(statistics.begin() + detail::first_normalized(input, normalized_shape), statistics.end(), 1);

@@ -15,7 +15,7 @@ inline constexpr op_traits core_reduction = trait::core | trait::reduction;
 
 /// The dimensions that `dim` names, ascending and counted from the front. None and an empty list name them all.
 [[gnu::noinline]] inline ints reduced_dims(const std::optional<ints>& dim, std::int64_t rank) {
-  if (!dim || dim->empty()) return dim_order_of(memory_format::contiguous, rank);
+  if (!dim || dim->empty()) return identity_order(rank);
   ints wrapped;
   for (const std::int64_t given : *dim) wrapped.push_back(wrap_dim(given, rank));
   sort_stably(wrapped.begin(), wrapped.end(), std::less{});

@@ -14,7 +14,6 @@
 
 namespace sheave::cpu_lowering {
 
-using aten::detail::followed_by;
 using aten::detail::leading;
 
 /// Of a weight that is (column, depth).

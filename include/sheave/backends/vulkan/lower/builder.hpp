@@ -97,7 +97,7 @@ class vulkan::builder : public gpu::task_graph {
       return filled(v.shape(), integer ? scalar{first.to_vector<std::int64_t>()[0]} : first.to_vector<double>()[0],
                     integer);
     }
-    return add_buffer(std::move(made), gpu::identity_order(v.rank()));
+    return add_buffer(std::move(made), identity_order(v.rank()));
   }
 
   static bool is_uniform(const strided_layout& layout) {
@@ -107,7 +107,7 @@ class vulkan::builder : public gpu::task_graph {
 
   /// Out of any weight, which cannot be read back, and any state, which is about to change.
   tensor detached(const tensor& x) {
-    return x.has_buffer() && buffers[x.buffer].initial ? copy_of(x, gpu::identity_order(x.rank())) : x;
+    return x.has_buffer() && buffers[x.buffer].initial ? copy_of(x, identity_order(x.rank())) : x;
   }
 
   /// All next values are taken before any state changes.

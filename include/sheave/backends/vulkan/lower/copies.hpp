@@ -90,7 +90,7 @@ struct lowering<vulkan, aten::cat> {
     const value largest = *std::max_element(parts.begin(), parts.end(),
                                             [](value x, value y) { return x.numel().typical() < y.numel().typical(); });
     // A part says nothing of where a dimension goes that is 1 in it.
-    const ints order = largest.size(n->dim) != 1 ? gpu::order_like(b[largest]) : gpu::identity_order(type.rank());
+    const ints order = largest.size(n->dim) != 1 ? gpu::order_like(b[largest]) : identity_order(type.rank());
     const gpu::tensor whole = b.allocate(gpu::is_integer(type.element), type.shape, order);
     sym_int filled = 0;
     for (const value part : parts) {

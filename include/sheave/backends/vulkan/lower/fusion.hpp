@@ -49,7 +49,7 @@ inline bool change_domain(task& t, const tensor& here, const tensor& there) {
   all.push_back(&t.output);
   return std::all_of(all.begin(), all.end(), [&](tensor* each) {
     const std::optional<tensor> moved = each->permuted(order).as_shape(shape);
-    if (moved) *each = moved->permuted(inverse(new_order));
+    if (moved) *each = moved->permuted(inverse_order(new_order));
     return moved.has_value();
   });
 }

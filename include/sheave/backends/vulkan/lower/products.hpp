@@ -53,14 +53,14 @@ inline tensor matrix_product(tensor left, tensor right) {
     const bool across = x.stride(-1) != 1 && x.size(-1).typical() >= 8 && reuses.typical() > 64;
     return across && !x.is_broadcast() ? g.contiguous(x) : g.stored(x);
   };
-  left = by_rows(left, columns).expanded(joined_sizes(joined_sizes(batch, rows), {depth}));
+  left = by_rows(left, columns).expanded(followed_by(followed_by(batch, rows), {depth}));
   if (!g.known_elements(right)) right = by_rows(right, product(rows));
-  right = right.expanded(joined_sizes(batch, {depth, columns}));
+  right = right.expanded(followed_by(batch, {depth, columns}));
 
-  const sizes places = joined_sizes(fitted(batch, 2), fitted(rows, 3));
-  left = g.reshaped(left, joined_sizes(places, {depth}));
-  right = g.reshaped(right, joined_sizes(fitted(batch, 2), {depth, columns}));
-  tensor output = g.allocate(false, joined_sizes(places, {columns}), identity_order(domain_rank));
+  const sizes places = followed_by(fitted(batch, 2), fitted(rows, 3));
+  left = g.reshaped(left, followed_by(places, {depth}));
+  right = g.reshaped(right, followed_by(fitted(batch, 2), {depth, columns}));
+  tensor output = g.allocate(false, followed_by(places, {columns}), identity_order(domain_rank));
   multiply_into(output, product_mode::matrix, left, right, matrix_parameters(depth));
   return output;
 }
@@ -74,8 +74,8 @@ inline tensor distinct_heads(value x, vulkan::builder& b) {
   const tensor found = b[repeated];
   if (x.rank() < 3 || found.rank() != x.rank() + 1 || found.stride(-3) != 0) return b[x];
   const sizes batch = aten::detail::leading(found.shape(), 4);
-  if (joined_sizes(batch, {found.size(-4) * found.size(-3), found.size(-2), found.size(-1)}) != x.shape()) return b[x];
-  return b.reshaped(found.sliced(-3, 0, 1), joined_sizes(batch, {found.size(-4), found.size(-2), found.size(-1)}));
+  if (followed_by(batch, {found.size(-4) * found.size(-3), found.size(-2), found.size(-1)}) != x.shape()) return b[x];
+  return b.reshaped(found.sliced(-3, 0, 1), followed_by(batch, {found.size(-4), found.size(-2), found.size(-1)}));
 }
 
 /// A thread adds up all the terms of a sum in one loop, and some drivers cut long loops short.
@@ -155,8 +155,8 @@ struct lowering<vulkan, aten::scaled_dot_product_attention> {
     const sym_int group = heads == all_heads ? 1 : floor_div(all_heads, heads);
 
     const auto in_domain = [&](const tensor& x, sym_int sharing, sym_int rows, sym_int columns) {
-      const tensor wide = b.stored(x).expanded(joined_sizes(batch, {heads * sharing, rows, columns}));
-      return b.reshaped(wide, joined_sizes(fitted(batch, 2), {heads, sharing, rows, columns}));
+      const tensor wide = b.stored(x).expanded(followed_by(batch, {heads * sharing, rows, columns}));
+      return b.reshaped(wide, followed_by(fitted(batch, 2), {heads, sharing, rows, columns}));
     };
     std::vector<tensor> inputs{in_domain(b[n->query], group, queries, keys.size(-1)),
                                in_domain(keys, 1, keys.size(-2), keys.size(-1)),
@@ -168,7 +168,7 @@ struct lowering<vulkan, aten::scaled_dot_product_attention> {
     }
     // The heads of a query lie together, as the projection that follows wants them.
     const tensor output =
-        b.allocate(false, joined_sizes(fitted(batch, 2), {heads, group, queries, shape.back()}), {0, 1, 4, 2, 3, 5});
+        b.allocate(false, followed_by(fitted(batch, 2), {heads, group, queries, shape.back()}), {0, 1, 4, 2, 3, 5});
     b.run(shader::attention, mode, output, std::move(inputs),
           {{parameter::depth, keys.size(-1)},
            {parameter::keys, keys.size(-2)},

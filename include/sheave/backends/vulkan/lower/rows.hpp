@@ -28,14 +28,13 @@ inline tensor over_rows(rows_mode mode, const tensor& given, const ints& dims, d
   const auto kept = partition_stably(order.begin(), order.end(), is_kept) - order.begin();
   sizes shape = x.permuted(order).shape();
   const sizes rows = fitted({shape.begin(), shape.begin() + kept}, 3);
-  const tensor input =
-      g.reshaped(x.permuted(order), joined_sizes(rows, fitted({shape.begin() + kept, shape.end()}, 3)));
+  const tensor input = g.reshaped(x.permuted(order), followed_by(rows, fitted({shape.begin() + kept, shape.end()}, 3)));
   if (reduces) std::fill(shape.begin() + kept, shape.end(), 1);
   const bool positions = mode == rows_mode::position_of_maximum || mode == rows_mode::position_of_minimum;
-  const tensor output = reduces ? g.allocate(positions, joined_sizes(rows, {1, 1, 1}), identity_order(domain_rank))
+  const tensor output = reduces ? g.allocate(positions, followed_by(rows, {1, 1, 1}), identity_order(domain_rank))
                                 : g.allocate(false, input.shape(), order_like(input));
   g.run(shader::rows, mode, output, {input}, {{parameter::epsilon, epsilon}});
-  return g.reshaped(output, shape).permuted(inverse(order));
+  return g.reshaped(output, shape).permuted(inverse_order(order));
 }
 
 /// One group cannot take a row of millions: some drivers cut a shader's loops short.
@@ -100,22 +99,17 @@ inline tensor affine(tensor x, value gain, value shift, const sizes& shape, vulk
 }
 
 /// The shape in which one number for each channel broadcasts over `x`.
-inline sizes channel_shape(value x) { return joined_sizes({x.size(1)}, sizes(x.rank() - 2, 1)); }
-
-inline ints dims_from(std::int64_t first, std::int64_t rank) {
-  const ints all = identity_order(rank);
-  return {all.begin() + first, all.end()};
-}
+inline sizes channel_shape(value x) { return followed_by({x.size(1)}, sizes(x.rank() - 2, 1)); }
 
 inline tensor running_sums(const tensor& given, std::int64_t dim) {
   task_graph& g = *given.owner;
   ints order = identity_order(given.rank());
   std::rotate(order.begin() + dim, order.begin() + dim + 1, order.end());
   const tensor x = g.stored(given).permuted(order);
-  const tensor input = g.reshaped(x, joined_sizes(fitted({x.shape().begin(), x.shape().end() - 1}, 5), {x.size(-1)}));
+  const tensor input = g.reshaped(x, followed_by(fitted({x.shape().begin(), x.shape().end() - 1}, 5), {x.size(-1)}));
   const tensor output = g.allocate(x.integer, input.shape(), identity_order(domain_rank));
   g.run(shader::scan, 0, output, {input});
-  return g.reshaped(output, x.shape()).permuted(inverse(order));
+  return g.reshaped(output, x.shape()).permuted(inverse_order(order));
 }
 
 /// Where the first largest or smallest element lies along a dimension.
@@ -283,7 +277,7 @@ template <>
 struct lowering<vulkan, aten::native_layer_norm> {
   using supports = all_of<only_first_result, gpu::split_rows>;
   static void emit(node<aten::native_layer_norm> n, vulkan::builder& b) {
-    const ints dims = gpu::dims_from(n->input.rank() - std::ssize(n->normalized_shape), n->input.rank());
+    const ints dims = n->dims();
     b.define_narrowed(
         n, gpu::affine(gpu::standardized(b[n->input], dims, n->eps), n->weight, n->bias, n->normalized_shape, b));
   }
@@ -295,9 +289,9 @@ struct lowering<vulkan, aten::native_group_norm> {
   static void emit(node<aten::native_group_norm> n, vulkan::builder& b) {
     const sizes plane(n->input.shape().begin() + 2, n->input.shape().end());
     const sizes channels{n->group, floor_div(n->C, n->group)};
-    const gpu::tensor x = b.reshaped(b[n->input], gpu::joined_sizes({n->N, channels[0], channels[1]}, plane));
-    b.define_narrowed(n, gpu::affine(gpu::standardized(x, gpu::dims_from(2, x.rank()), n->eps), n->weight, n->bias,
-                                     gpu::joined_sizes(channels, sizes(plane.size(), 1)), b));
+    const gpu::tensor x = b.reshaped(b[n->input], followed_by({n->N, channels[0], channels[1]}, plane));
+    b.define_narrowed(n, gpu::affine(gpu::standardized(x, dims_from(2, x.rank()), n->eps), n->weight, n->bias,
+                                     followed_by(channels, sizes(plane.size(), 1)), b));
   }
 };
 
@@ -305,7 +299,7 @@ template <>
 struct lowering<vulkan, aten::native_batch_norm_legit_no_stats> {
   using supports = all_of<only_first_result, gpu::split_rows>;
   static void emit(node<aten::native_batch_norm_legit_no_stats> n, vulkan::builder& b) {
-    ints dims = gpu::identity_order(n->input.rank());
+    ints dims = identity_order(n->input.rank());
     std::erase(dims, 1);
     b.define_narrowed(n, gpu::affine(gpu::standardized(b[n->input], dims, n->eps), n->weight, n->bias,
                                      gpu::channel_shape(n->input), b));

@@ -152,7 +152,7 @@ class task_graph {
     if (const std::optional<constant> weight = known_elements(x)) {
       const allocation rearranged{buffers[x.buffer].element, x.permuted(order).shape(), blob::role::weight,
                                   weight->permuted(order)};
-      return add_buffer(rearranged, identity_order(x.rank())).permuted(inverse(order));
+      return add_buffer(rearranged, identity_order(x.rank())).permuted(inverse_order(order));
     }
     auto& known = copies_[x.buffer];
     for (const auto& [original, twin] : known) {

@@ -111,19 +111,6 @@ struct tensor {
   }
 };
 
-inline ints identity_order(std::int64_t rank) { return dim_order_of(memory_format::contiguous, rank); }
-
-inline ints inverse(const ints& order) {
-  ints back(order.size());
-  for (std::size_t i = 0; i < order.size(); ++i) back[order[i]] = static_cast<std::int64_t>(i);
-  return back;
-}
-
-inline sizes joined_sizes(sizes first, const sizes& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 /// The same places in exactly `count` dimensions: ones are dropped or added in front, and leading sizes merge.
 inline sizes fitted(sizes shape, std::size_t count) {
   std::erase(shape, 1);

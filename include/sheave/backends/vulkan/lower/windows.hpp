@@ -96,7 +96,7 @@ tensor over_planes(node_ref n, vulkan::builder& b, shader kind, Mode mode, const
                    std::map<parameter, scalar> more = {}) {
   const auto in_domain = [](const tensor& x) { return x.permuted(channels_last()).at_least(domain_rank); };
   const tensor input = in_domain(b.stored(b[n.operand(0)]).at_least(4));
-  tensor output = b.allocate(false, joined_sizes(sizes(4 - n.result().rank(), 1), n.result().shape()), channels_last());
+  tensor output = b.allocate(false, followed_by(sizes(4 - n.result().rank(), 1), n.result().shape()), channels_last());
   more.merge(window_parameters(input, along));
   b.run(kind, mode, in_domain(output), {input}, std::move(more));
   return output;
