@@ -235,6 +235,13 @@ def test_writes_that_cannot_be_followed_are_refused(tmp_path, model, cause):
     assert cause in refusal("lower", source, "-o", tmp_path / "m.pte")
 
 
+def test_literals_that_are_not_written_give_sizes(tmp_path):
+    def model(x):
+        return x.tensor_split(torch.tensor([1, 3])), x.repeat_interleave(torch.tensor([1, 0, 3, 2]))
+
+    check(tmp_path, model, (torch.randn(4),))
+
+
 def test_an_out_argument_gives_the_dtype_to_compute_in(tmp_path):
     def model(x):
         whole, running, exact = torch.zeros(4).long(), torch.zeros(4, 4).long(), torch.zeros(4).double()
