@@ -135,9 +135,9 @@ struct compiled_function {
 
 template <class Target, class Function, class T>
 constexpr map_body<T> body_of() {
-  if constexpr (sizeof(T) == 1 ? Target::tuned_for_speed && Function::bytewise
-                               : computes_in<Target, T> &&
-                                     Function::defined_on != (std::integral<T> ? domain::floats : domain::integers)) {
+  constexpr bool is_defined = Function::defined_on != (std::integral<T> ? domain::floats : domain::integers);
+  constexpr bool is_used = sizeof(T) == 1 ? Target::tuned_for_speed && Function::bytewise : computes_in<Target, T>;
+  if constexpr (is_defined && is_used) {
     return &map_run<Target, Function, T>;
   }
   return nullptr;

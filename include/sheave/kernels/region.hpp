@@ -6,7 +6,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include "sheave/kernels/convert.hpp"
 #include "sheave/kernels/parallel.hpp"
@@ -85,25 +84,13 @@ struct region {
 
 namespace detail {
 
-/// Copies as much of each reversed row as fills whole groups, and returns how much that is.
-inline index_t reverse_words(std::byte* to, const std::byte* from, copy_axis rows, index_t size) {
-  using words = std::uint32_t __attribute__((vector_size(16)));
-  for (index_t row = 0; row < rows.size; ++row) {
-    for (index_t i = 0; i + 4 <= size; i += 4) {
-      words x;
-      std::memcpy(&x, from + (row * rows.from - i - 3) * 4, sizeof x);
-      x = __builtin_shufflevector(x, x, 3, 2, 1, 0);
-      std::memcpy(to + (row * rows.to + i) * 4, &x, sizeof x);
-    }
-  }
-  return size - size % 4;
-}
-
 template <class Target>
 void copy_or_transpose_words(std::byte* to, const std::byte* from, copy_axis rows, copy_axis columns) {
-  if (columns.to == 1 && columns.from == -1) {
-    const index_t done = reverse_words(to, from, rows, columns.size);
-    if (done < columns.size) copy_plane<4>(to + done * 4, from - done * 4, rows, {columns.size - done, 1, -1});
+  if (columns.to == 1 && (columns.from == -1 || columns.from == 2) && columns.size >= 16) {
+    for (index_t row = 0; row < rows.size; ++row) {
+      convert_run<Target>(reinterpret_cast<float*>(to) + row * rows.to, 1,
+                          reinterpret_cast<const float*>(from) + row * rows.from, columns.from, columns.size);
+    }
     return;
   }
   if (columns.to != 1 || rows.from != 1 || std::min(rows.size, columns.size) < 8 || columns.from <= 1)

@@ -3,6 +3,7 @@
 // A function of elements, written once for numbers and for registers, applied to runs of one compute type.
 
 #include <concepts>
+#include <cstdint>
 #include <cstring>
 
 #include "sheave/kernels/simd/dispatch.hpp"
