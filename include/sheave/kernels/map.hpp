@@ -88,17 +88,17 @@ template <class Target>
 inline constexpr index_t fill_group = Target::tuned_for_speed ? 16 : 1;
 
 template <class Target, class T>
-void fill_groups(T* to, index_t count, T x) {
-  const auto fill = [to, count, x](auto...) SHEAVE_INLINE {
-    const T value = x;
-    for (T *group = to, *end = to + count; group < end; group += fill_group<Target>) {
+SHEAVE_INLINE inline void fill_groups(T* to, index_t count, T x) {
+  const auto fill = [](T* group, const T* end, T value) SHEAVE_INLINE {
+    for (; group < end; group += fill_group<Target>) {
       for (index_t i = 0; i < fill_group<Target>; ++i) group[i] = value;
     }
   };
   if constexpr (Target::tuned_for_speed && sizeof(T) >= 4) {
-    if (count > 4 * fill_group<Target>) return simd::dispatch<Target>(fill);
+    if (count > 4 * fill_group<Target>)
+      return simd::dispatch<Target>([=](auto) SHEAVE_INLINE { fill(to, to + count, x); });
   }
-  fill();
+  fill(to, to + count, x);
 }
 
 /// Gives `out` the operands' broadcast shape.

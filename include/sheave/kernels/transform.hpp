@@ -25,7 +25,7 @@ template <class Target, vectorization Vectorized = vectorization::floats, class 
           std::same_as<T>... Input>
 void transform(T* out, index_t count, const Function& function, const Input*... inputs) {
   if constexpr (Target::tuned_for_speed && std::same_as<T, float> && Vectorized != vectorization::none) {
-    simd::dispatch<Target>([=]<class Isa>(Isa) SHEAVE_INLINE {
+    simd::dispatch<Target>([&]<class Isa>(Isa) SHEAVE_INLINE {
       using vector = simd::floats<Isa>;
       // Arguments, unlike captures, are not read again after each store.
       [](Function of, float* to, index_t left, const Input*... from) SHEAVE_INLINE {
@@ -43,7 +43,7 @@ void transform(T* out, index_t count, const Function& function, const Input*... 
       // At -O2, compilers vectorize a fixed count whose results cannot overlap its operands.
       static constexpr index_t group = 64 / sizeof(T);
       done = count - count % group;
-      simd::dispatch<Target>([=]<class Isa>(Isa) SHEAVE_INLINE {
+      simd::dispatch<Target>([&]<class Isa>(Isa) SHEAVE_INLINE {
         [](Function of, T* to, index_t end, const Input*... from) SHEAVE_INLINE {
           for (index_t first = 0; first < end; first += group) {
             T results[group];

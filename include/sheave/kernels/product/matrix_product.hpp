@@ -27,7 +27,14 @@ template <class Target, class T, class Sum>
 void pack_patch(const matrices<const T>& from, index_t batch, patch part, Sum* to, index_t stride) {
   const T* corner = from.at(batch, part.row, part.column);
   if constexpr (Target::tuned_for_speed) {
-    if (from.column_stride == 1) {
+    if constexpr (std::same_as<T, float>) {
+      if (from.column_stride == 1) {
+        return simd::dispatch<Target>([=, step = from.row_stride]<class Isa>(Isa) SHEAVE_INLINE {
+          for (index_t row = 0; row < part.rows; ++row)
+            simd::gather_run<Isa>(to + row * stride, corner + row * step, 1, part.columns);
+        });
+      }
+    } else if (from.column_stride == 1) {
       for (index_t row = 0; row < part.rows; ++row)
         detail::convert_run<Target>(to + row * stride, 1, corner + row * from.row_stride, 1, part.columns);
       return;
