@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "sheave/formats/pte/method_plan.hpp"
+#include "sheave/ir/ordering.hpp"
 #include "sheave/passes/session.hpp"
 
 namespace sheave {
@@ -51,8 +52,8 @@ inline std::vector<fallback> fallbacks_of(const pte::method_plan& method, std::s
     if (is_new) groups.push_back({call.op->name, std::move(reasons)});
     groups[position->second].origins.push_back(call.origin);
   }
-  std::stable_sort(groups.begin(), groups.end(),
-                   [](const fallback& a, const fallback& b) { return a.origins.size() > b.origins.size(); });
+  sort_stably(groups.begin(), groups.end(),
+              [](const fallback& a, const fallback& b) { return a.origins.size() > b.origins.size(); });
   return groups;
 }
 

@@ -165,6 +165,10 @@ def test_a_large_model_starts_folded_and_can_be_searched(tmp_path):
         seen.whole = [all('.box.node').length, overlaps()];
         press('Fold');
         seen.end = all('.box').length;
+        const scrolled = all('.view')[0].scrollTop;
+        for (const kind of ['mousedown', 'mousemove', 'click'])
+          box('layers.9').dispatchEvent(new MouseEvent(kind, {bubbles: true, buttons: 1, movementY: -50}));
+        seen.drag = [all('.view')[0].scrollTop - scrolled, all('.box').length];
         """,
     )
     assert seen["start"] == seen["end"] < 50
@@ -172,5 +176,6 @@ def test_a_large_model_starts_folded_and_can_be_searched(tmp_path):
     assert seen["chosen"] == [f"cos_{17 * 12 + 1}"]
     assert seen["inView"]
     assert seen["marked"] == ["layers.17"]
+    assert seen["drag"] == [50, seen["end"]]
     assert seen["parts"] == 5
     assert seen["whole"] == [1 + 28 * 12 * 4 + 450, 0]

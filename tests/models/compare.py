@@ -97,10 +97,12 @@ def main():
     parser.add_argument("--sheave", default=os.environ.get("SHEAVE", ROOT / "build/bin/sheave"))
     parser.add_argument("--cache", type=Path, default=ROOT / "build/models", help="where the exports are kept")
     options = parser.parse_args()
-    if not options.names:
+    if not options.names or not all((options.cache / name / "dtype").exists() for name in options.names):
         from architectures import RECIPES
 
-        options.names = list(RECIPES)
+        options.names = options.names or list(RECIPES)
+        if not set(options.names) <= set(RECIPES):
+            parser.error(f"the names are {', '.join(RECIPES)}")
     failed = dict.fromkeys(options.backends, 0)
     for name in options.names:
         folder = options.cache / name
