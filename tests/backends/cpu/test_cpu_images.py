@@ -69,10 +69,18 @@ def test_winograd_with_every_kind_of_edge(tmp_path):
     check_layers(tmp_path, cases)
 
 
-def test_winograd_keeps_an_infinity_to_the_pixels_that_see_it(tmp_path):
-    x = randn(1, 32, 16, 16)
-    x[0, 3, 5, 6], x[0, 9, 12, 1] = torch.inf, torch.nan
-    check_cpu(tmp_path, nn.Conv2d(32, 32, 3, padding=1), (x,))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_winograd_with_groups_and_odd_widths(tmp_path, dtype):
+    widths = [(2, 2, 8), (4, 4, 36), (8, 8, 10), (16, 16, 5), (32, 32, 3), (16, 32, 3), (32, 16, 2), (48, 48, 2)]
+    widths += [(24, 24, 3), (80, 150, 2), (24, 40, 1), (70, 18, 1), (4, 4, 3)]
+    layers = [nn.Conv2d(c * groups, n * groups, 3, padding=1, groups=groups).to(dtype) for c, n, groups in widths]
+    check_layers(tmp_path, [(layer, randn(1, layer.in_channels, 18, 21).to(dtype)) for layer in layers])
+
+
+def test_winograd_keeps_an_infinity_to_the_pixels_and_the_group_that_see_it(tmp_path):
+    x = randn(1, 96, 16, 16)
+    x[0, 3, 5, 6], x[0, 79, 12, 1] = torch.inf, torch.nan
+    check_layers(tmp_path, [(nn.Conv2d(96, 96, 3, padding=1, groups=groups), x.clone()) for groups in (1, 3, 24)])
 
 
 def test_tall_filters_on_few_channels(tmp_path):

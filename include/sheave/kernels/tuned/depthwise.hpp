@@ -27,6 +27,8 @@ struct depthwise_band {
   index_t batch;
   index_t first_line;
   index_t end_line;
+  index_t first_channel;
+  index_t end_channel;
 };
 
 /// Stops the compiler from working out each value that a variable will take ahead of a loop, and spilling them all.
@@ -52,8 +54,8 @@ class depthwise_runs {
 
   /// Goes down columns a strip of channels wide, whose windows overlap in the first-level cache.
   SHEAVE_INLINE void sweep(const depthwise_band& band) const {
-    for (index_t first = 0; first < job_.out.channels; first += strip_width) {
-      const index_t channels = std::min(strip_width, job_.out.channels - first);
+    for (index_t first = band.first_channel; first < band.end_channel; first += strip_width) {
+      const index_t channels = std::min(strip_width, band.end_channel - first);
       for (index_t x = 0; x < job_.out.width; x += Run) {
         for (index_t y = band.first_line; y < band.end_line; ++y) {
           if constexpr (Isa::lanes == 16) {
@@ -164,17 +166,28 @@ auto depthwise_kernel_for(const window_axis& across) {
   const index_t cycles = out.width * ceil_div(out.channels, panel_width) * (job.shape.taps() / 2 + 2);
   // A band is swept once for each strip of channels, so it has to stay in the second-level cache.
   const index_t height = std::max<index_t>(cache_floats / 4 / (job.in.width * out.channels * job.shape.y.stride), 2);
-  team.split(out.batches * out.height, cycles, 1, [&](index_t line, index_t end) {
+  const auto compute = [&](index_t line, index_t end, index_t channel, index_t end_channel) {
     while (line < end) {
       const index_t batch = line / out.height;
       const index_t y = line % out.height;
       const index_t count = std::min({height, out.height - y, end - line});
-      kernel({job, after, batch, y, y + count});
-      for (index_t i = 0; i < count; ++i)
-        after.finish({out.at(batch, y + i, 0), out.pixel_stride, out.width, out.channels}, 0);
+      kernel({job, after, batch, y, y + count, channel, end_channel});
+      for (index_t i = 0; i < count; ++i) {
+        after.finish({out.at(batch, y + i, 0) + channel, out.pixel_stride, out.width, end_channel - channel}, channel);
+      }
       line += count;
     }
-  });
+  };
+  const index_t lines = out.batches * out.height;
+  const index_t strips = ceil_div(out.channels, strip_width);
+  // Each thread takes what it has just written, if a product came before.
+  if (shares_out_rows(job.in.batches * job.in.height * job.in.width, out.channels, team.threads())) {
+    team.split(lines, cycles, 1, [&](index_t line, index_t end) { compute(line, end, 0, out.channels); });
+  } else {
+    team.split(strips, cycles * lines / strips, 1, [&](index_t strip, index_t end) {
+      compute(0, lines, strip * strip_width, std::min(end * strip_width, out.channels));
+    });
+  }
 }
 
 }  // namespace sheave::kernels::tuned

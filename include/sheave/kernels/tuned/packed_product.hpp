@@ -205,12 +205,10 @@ struct product_plan {
       paired_rows(team.workspace_of(thread), weights).forget();
     }
     if (threads == 1) return;
-    // Threads that share out the rows each read all of the weights, and otherwise all of the input.
-    const bool few_strips = strips < 4 * threads && strips % threads != 0;
-    const bool by_rows = rows >= weights.columns || few_strips || rows >= 48 * threads;
-    if (by_rows && rows >= 2 * bands.unit * threads) {
+    if (shares_out_rows(rows, weights.columns, threads) && rows >= 2 * bands.unit * threads) {
       bands.parts = std::min(round_up(bands.parts, threads), ceil_div(rows, bands.unit));
-      if (resident) return;
+      // A thread that helped with another's band would have to scale those rows again.
+      if (resident || paired) return;
     }
     groups.parts = rows == 1 ? std::min(strips, 8 * threads) : strips;
   }

@@ -9,8 +9,7 @@
 #include <array>
 #include <cstdint>
 
-#include "sheave/kernels/tuned/convolution.hpp"
-#include "sheave/kernels/tuned/winograd_row.hpp"
+#include "sheave/kernels/tuned/winograd_bundle.hpp"
 
 namespace sheave::kernels::tuned {
 
@@ -18,7 +17,7 @@ namespace winograd {
 
 inline constexpr index_t tile_side = 4;
 
-/// Some consecutive tiles of the output, and their place in a workspace.
+/// Some consecutive tiles of one bundle's output, and their place in a workspace.
 class tile_block {
  public:
   static index_t tiles_of(const image& out) {
@@ -26,22 +25,24 @@ class tile_block {
   }
 
   /// Zero if not even the leading ones fit.
-  static index_t most_tiles(index_t channels) {
-    const index_t each = patch_side * (ceil_div(channels, pass_channels) * input_stride + sum_stride);
-    const index_t fitting = (workspace_floats - patch_side * weight_stride - widened_floats) / each;
-    return fitting < most_leading_tiles ? 0 : std::min<index_t>(fitting, 52);
+  static index_t most_tiles(const bundle& part) {
+    if (part.groups > 1) return 4 * most_leading_tiles;
+    const index_t each = patch_side * (ceil_div(part.channels(), pass_channels) * input_stride + sum_stride);
+    const index_t fitting = (workspace_floats - patch_side * weight_stride - bundle::room_floats) / each;
+    return std::min<index_t>(fitting / most_leading_tiles * most_leading_tiles, 52);
   }
 
-  tile_block(const convolution& job, index_t first, index_t count, float* workspace)
-      : job_(job),
+  tile_block(const bundle& part, index_t first, index_t count, float* workspace)
+      : job_(part.job),
+        bundle_(part),
         first_(first),
         count_(count),
         room_(count <= few_tiles ? round_up(count, most_leading_tiles) : count),
         weights_(workspace),
         sums_(weights_ + patch_side * weight_stride),
         inputs_(sums_ + patch_side * room_ * sum_stride),
-        widened_(inputs_ + ceil_div(job.in.channels, pass_channels) * patch_side * room_ * input_stride) {
-    while (tall_count_ > 1 && corner_of(tall_count_ - 1)[1] + tile_side > job.out.height) --tall_count_;
+        widened_(inputs_ + ceil_div(part.channels(), pass_channels) * patch_side * room_ * input_stride) {
+    while (tall_count_ > 1 && corner_of(tall_count_ - 1)[1] + tile_side > job_.out.height) --tall_count_;
   }
 
   /// Leaves (pass, row, tile, column, channel of the pass). False if a value is not finite, which the transform would
@@ -58,11 +59,11 @@ class tile_block {
 
   void compute_strip(index_t column, index_t columns, const epilogue& after) const {
     const index_t leading = simd::with_instruction_set([]<class Isa>(Isa) { return index_t{Isa::tile_vectors}; });
-    for (index_t k = 0; k < job_.in.channels; k += pass_channels) {
-      const filter weights = find_filter(k, column, columns);
-      count_ <= few_tiles* leading / most_leading_tiles ? multiply_in_turns(weights, leading)
-                                                        : multiply_as_blocks(weights, leading);
-    }
+    const bool in_turns = bundle_.groups > 1 || count_ * most_leading_tiles <= leading * few_tiles;
+    bundle_.for_each_filter(column, columns, widened_, [&](const filter& weights) {
+      in_turns ? multiply_in_turns(weights, leading) : multiply_as_blocks(weights, leading);
+    });
+    column += bundle_.first_column();
     store_outputs(column, columns, after);
     if (after.chain.code.empty()) return;
     for_each_line([&](float* out, index_t, index_t pixels) {
@@ -87,7 +88,6 @@ class tile_block {
  private:
   /// Up to this many, transforming each weight again for every few tiles costs less than storing it would.
   static constexpr index_t few_tiles = 20;
-  static constexpr index_t widened_floats = 9 * pass_channels * strip_width;
 
   /// The batch, line and column of a tile's first output.
   [[nodiscard]] std::array<index_t, 3> corner_of(index_t tile) const {
@@ -110,15 +110,15 @@ class tile_block {
       lines |= static_cast<unsigned>(is_inside(job_.shape.y, y + i)) << i;
       pixels |= static_cast<unsigned>(is_inside(job_.shape.x, x + i)) << i;
     }
-    const index_t corner = batch * in.batch_stride + y * in.line_stride + x * in.pixel_stride;
+    const index_t corner = batch * in.batch_stride + y * in.line_stride + x * in.pixel_stride + bundle_.first_channel();
     const index_t stride = room_ * input_stride;
-    for (index_t channel = 0; channel < in.channels; channel += Isa::lanes) {
+    simd::for_each_vector<Isa>(bundle_.channels(), [&](index_t channel, auto count) SHEAVE_INLINE {
       float* to =
           inputs_ + channel / pass_channels * patch_side * stride + tile * input_stride + channel % pass_channels;
       transform_square<vector, 6, 6>(
           [&](int row, int column) SHEAVE_INLINE {
             if ((lines >> row & pixels >> column & 1U) == 0) return vector(0.0F);
-            return vector::load(in.data + (corner + row * in.line_stride + column * in.pixel_stride + channel));
+            return vector::load(in.data + (corner + row * in.line_stride + column * in.pixel_stride + channel), count);
           },
           [](const auto& d, auto& v) SHEAVE_INLINE { transform_input(d, v); },
           [&](int row, int column, const vector& v) SHEAVE_INLINE {
@@ -126,35 +126,8 @@ class tile_block {
             // The four corners between them depend on every input.
             if (row % 5 == 0 && column % 5 == 0) witness = fma(v, 0.0F, witness);
           });
-    }
+    });
   }
-
-  /// One pass's weights for a strip, as (panel, tap) pieces of floats, and where the next pass's lie.
-  struct filter {
-    index_t k;
-    index_t depth;
-    index_t panels;
-    const float* taps;
-    index_t tap_stride;
-    const std::byte* next;
-  };
-
-  [[nodiscard]] filter find_filter(index_t k, index_t column, index_t columns) const {
-    const packed_weights& weights = job_.weights;
-    const index_t depth = std::min(pass_channels, job_.in.channels - k);
-    for (index_t piece = 1; weights.type != f32 && piece < 9 * columns / panel_width; ++piece) {
-      static_cast<void>(
-          weights.floats_at(piece * job_.in.channels + k, column, depth * panel_width, widened_ + piece * pass_floats));
-    }
-    return {k,
-            depth,
-            columns / panel_width,
-            weights.floats_at(k, column, depth * panel_width, widened_),
-            weights.type == f32 ? job_.in.channels * panel_width : pass_floats,
-            k + depth < job_.in.channels ? weights.at(k + depth, column) : weights.at(0, column + columns)};
-  }
-
-  [[nodiscard]] index_t tap_bytes() const { return job_.weights.bytes_of(job_.in.channels * panel_width); }
 
   [[nodiscard]] row_pass start_row(const filter& weights, index_t panel, index_t row) const {
     const bool is_reversed = row > 2;
@@ -164,9 +137,10 @@ class tile_block {
             {first, first + step, first + 2 * step},
             weights.tap_stride,
             row % 2 == 1 ? near : -near,
-            inputs_ + (weights.k / pass_channels * patch_side + row) * room_ * input_stride,
-            sums_ + row * room_ * sum_stride + panel * panel_width,
-            weights.k > 0,
+            inputs_ + (weights.first_channel / pass_channels * patch_side + row) * room_ * input_stride +
+                weights.first_channel % pass_channels,
+            sums_ + row * room_ * sum_stride + (weights.first_panel + panel) * panel_width,
+            weights.continues,
             weights_};
   }
 
@@ -176,7 +150,7 @@ class tile_block {
   [[nodiscard]] index_t tiles_in(index_t row) const { return row == patch_side - 1 ? tall_count_ : count_; }
 
   void multiply_in_turns(const filter& weights, index_t leading) const {
-    const auto tap = static_cast<std::uintptr_t>(tap_bytes());
+    const auto tap = static_cast<std::uintptr_t>(bundle_.tap_bytes());
     const auto step = static_cast<std::uintptr_t>(job_.weights.bytes_of(panel_width));
     auto next = reinterpret_cast<std::uintptr_t>(weights.next);
     for (index_t panel = 0; panel < weights.panels; ++panel, next += 9 * tap) {
@@ -184,7 +158,8 @@ class tile_block {
         row_pass pass = start_row(weights, panel, row);
         const auto turns = static_cast<unsigned>(ceil_div(tiles_in(row), leading));
         // The six rows between them fetch the nine taps of the next pass.
-        pass.upcoming = {next + row * tap, next + (6 + row / 2) * tap + row % 2 * step * pass_channels / 2};
+        pass.upcoming = {next + row * tap,
+                         next + (6 + row / 2) * tap + row % 2 * step * static_cast<std::uintptr_t>(pass.depth) / 2};
         pass.upcoming_step = step / turns;
         for (unsigned turn = 0; turn < turns; ++turn, pass.skip(leading)) {
           if (turn > 0 || is_outer(row)) {
@@ -221,7 +196,7 @@ class tile_block {
                         .c_stride = sum_stride,
                         .addend = first.continues ? rest : nullptr,
                         .addend_stride = sum_stride,
-                        .upcoming = {weights.next + (row * patch_side + x) * tap_bytes(),
+                        .upcoming = {weights.next + (row * patch_side + x) * bundle_.tap_bytes(),
                                      static_cast<std::size_t>(job_.weights.bytes_of(pass_floats))}});
       }
     }
@@ -238,24 +213,24 @@ class tile_block {
         const index_t height = out.height - top;
         const index_t width = out.width - left;
         float* corner = out.at(batch, top, left) + first_column;
-        for (index_t i = 0; i < columns; i += Isa::lanes) {
+        simd::for_each_vector<Isa>(columns, [&](index_t i, auto count) SHEAVE_INLINE {
           const float* sums = sums_ + tile * sum_stride + i;
-          const vector bias = after.bias != nullptr ? vector::load(after.bias + first_column + i) : vector(0.0F);
+          const vector bias = after.bias != nullptr ? vector::load(after.bias + first_column + i, count) : vector(0.0F);
           transform_square<vector, 6, 4>(
               [&](int row, int column)
                   SHEAVE_INLINE { return vector::load(sums + row * stride + column * strip_width); },
               [](const auto& m, auto& y) SHEAVE_INLINE { transform_output(m, y); },
               [&](int row, int column, const vector& y) SHEAVE_INLINE {
                 if (row >= height || column >= width) return;
-                after.store(y + bias, corner + row * out.line_stride + column * out.pixel_stride + i,
-                            simd::all_lanes{});
+                after.store(y + bias, corner + row * out.line_stride + column * out.pixel_stride + i, count);
               });
-        }
+        });
       }
     });
   }
 
   const convolution& job_;
+  const bundle& bundle_;
   index_t first_;
   index_t count_;
   index_t tall_count_ = count_;
@@ -274,14 +249,12 @@ inline bool suits_winograd(const convolution& job) {
   const auto is_plain = [](const window_axis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  const index_t channels = job.in.channels;
-  const index_t columns = job.out.channels;
-  if (!is_plain(job.shape.y) || !is_plain(job.shape.x) || job.planar || job.groups != 1 ||
-      job.weights.balance != nullptr)
+  if (!is_plain(job.shape.y) || !is_plain(job.shape.x) || job.planar || job.weights.balance != nullptr ||
+      winograd::bundle::groups_in_each(job) == 0) {
     return false;
-  if (channels % panel_width != 0 || columns % panel_width != 0 || channels * columns < 512) return false;
+  }
   const index_t tiles = winograd::tile_block::tiles_of(job.out);
-  const index_t at_once = std::min(tiles, winograd::tile_block::most_tiles(job.in.channels));
+  const index_t at_once = std::min(tiles, winograd::tile_block::most_tiles({job, 0}));
   // A tile costs as much as four pixels, and transforming a block's weights as much as two tiles.
   const index_t cost =
       4 * (std::max(tiles, winograd::most_leading_tiles) + 2 * ceil_div(tiles, std::max<index_t>(at_once, 1)));
@@ -290,25 +263,29 @@ inline bool suits_winograd(const convolution& job) {
 
 [[gnu::noinline]] inline void convolve_by_winograd(const workers& team, const convolution& job, const epilogue& after) {
   const index_t tiles = winograd::tile_block::tiles_of(job.out);
-  const index_t strips = ceil_div(job.out.channels, strip_width);
-  even_split blocks{tiles, ceil_div(tiles, winograd::tile_block::most_tiles(job.in.channels))};
-  even_split groups{job.out.channels, 1, strip_width};
+  const winograd::bundle widest(job, 0);
+  const index_t bundles = ceil_div(job.groups, widest.groups);
+  even_split blocks{tiles, ceil_div(tiles, winograd::tile_block::most_tiles(widest))};
+  index_t shares = 1;
   // Threads that share a block each transform its inputs, and with blocks of their own each transforms the weights.
-  if (blocks.parts % team.threads() != 0 && blocks.parts < 8 * team.threads()) {
-    if (strips >= team.threads() && blocks.parts < 2 * team.threads()) {
-      groups.parts = team.threads();
+  if (const index_t tasks = blocks.parts * bundles; tasks % team.threads() != 0 && tasks < 8 * team.threads()) {
+    if (ceil_div(widest.columns(), strip_width) >= team.threads() && tasks < 2 * team.threads()) {
+      shares = team.threads();
     } else {
       blocks.parts = std::min(tiles, round_up(blocks.parts, team.threads()));
     }
   }
-  team.run(blocks.parts * groups.parts, [&](index_t task, float* workspace) {
-    const index_t first = groups.start(task / blocks.parts);
-    const index_t end = first + groups.size(task / blocks.parts);
-    const winograd::tile_block block(job, blocks.start(task % blocks.parts), blocks.size(task % blocks.parts),
-                                     workspace);
+  team.run(shares * blocks.parts * bundles, [&](index_t task, float* workspace) {
+    const winograd::bundle part(job, task % bundles);
+    const index_t number = task / bundles % blocks.parts;
+    const even_split columns{part.columns(), shares, strip_width};
+    const index_t first = columns.start(task / bundles / blocks.parts);
+    const index_t end = columns.start(task / bundles / blocks.parts + 1);
+    const winograd::tile_block block(part, blocks.start(number), blocks.size(number), workspace);
     if (!block.load_inputs()) {
       return block.for_each_line([&](float* out, index_t pixel, index_t count) {
-        convolve_pixels(job, {pixel, count, first, end - first}, 0, 1, out, after, {.workspace = workspace});
+        convolve_pixels(job, {pixel, count, first, (end - first) / part.groups}, part.first_group,
+                        part.first_group + part.groups, out, after, {.workspace = workspace});
       });
     }
     for (index_t column = first; column < end; column += strip_width) {

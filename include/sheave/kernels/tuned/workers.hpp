@@ -55,6 +55,13 @@ struct workers {
   }
 };
 
+/// Or else the columns. Threads that share out a product's rows each read all of the weights, and otherwise all of the
+/// input.
+constexpr bool shares_out_rows(index_t rows, index_t columns, index_t threads) {
+  const index_t strips = ceil_div(columns, strip_width);
+  return rows >= columns || rows >= 48 * threads || (strips < 4 * threads && strips % threads != 0);
+}
+
 /// `total` items in `parts` runs that differ by at most one `unit`.
 struct even_split {
   index_t total;
