@@ -3,6 +3,7 @@
 It prints a line of JSON once it has loaded, and a median time for each number of runs that it then reads.
 """
 
+import ctypes
 import json
 import statistics
 import sys
@@ -72,7 +73,9 @@ def main() -> None:
     peer, path, threads, answer = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
     load = {"onnxruntime": onnx_runtime, "openvino": openvino, "executorch": executorch}[peer]()
     inputs = [np.load(file) for file in sorted(path.parent.glob("in_*.npy"))]
-    # Python and the imports are not counted against a peer.
+    # Python and the imports are not counted against a peer, nor may it grow unseen into the heap that they freed.
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
     before = memory("VmRSS")
     load_ms, call = timed(lambda: load(path, inputs, threads))
     first_call_ms, output = timed(call)
