@@ -79,6 +79,7 @@ class Sheave:
         run(command, "lower", model.file("model.pt2"), "-o", self.program)
         run(command, "run", *self.arguments, "-o", scratch)
         self.report = self.bench(1) | {"error": model.check("sheave", scratch / "0_0.npy")}
+        self.report["peak_bytes"] -= self.report["startup_bytes"]
 
     def bench(self, runs: int, *flags: str) -> dict[str, Any]:
         return json.loads(run(self.command, "bench", *self.arguments, "--runs", str(runs), "--json", *flags))

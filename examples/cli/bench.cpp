@@ -79,6 +79,7 @@ class step_totals final : public runtime::profiler {
 }  // namespace
 
 void bench(const run_options& options, const bench_options& timing) {
+  const std::uint64_t startup = peak_memory();
   const clock::time_point started = clock::now();
   loaded_model model(options);
   const double load = milliseconds_since(started);
@@ -113,6 +114,7 @@ void bench(const run_options& options, const bench_options& timing) {
                             {"load_ms", concat(load)},
                             {"first_call_ms", concat(first)},
                             {"peak_bytes", concat(peak)},
+                            {"startup_bytes", concat(startup)},
                             {"flops_per_second", timing.profile ? concat(limits.flops_per_second) : "null"},
                             {"bytes_per_second", timing.profile ? concat(limits.bytes_per_second) : "null"}}));
     return;

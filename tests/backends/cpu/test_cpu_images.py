@@ -61,6 +61,28 @@ def test_deep_and_one_dimensional_convolutions(tmp_path):
     check_layers(tmp_path, cases)
 
 
+def test_convolutions_that_draw_a_few_channels(tmp_path):
+    layers = [
+        nn.Conv2d(32, 3, 9),
+        nn.Conv2d(21, 1, 3, padding=1),
+        nn.Conv2d(70, 6, 1),
+        nn.Conv2d(40, 8, 3, 2, groups=2),
+    ]
+    layers += [nn.ConvTranspose2d(64, 3, 4, 2, 1), nn.Sequential(nn.Conv2d(64, 5, 1), nn.ReLU6()).half()]
+    check_layers(
+        tmp_path,
+        [
+            (f, randn(1, c, 25, 23).to(next(f.parameters()).dtype))
+            for f, c in zip(layers, (32, 21, 70, 40, 64, 64), strict=True)
+        ],
+    )
+
+
+def test_a_few_channels_with_a_residual(tmp_path):
+    residual = Function(lambda self, x: self.a(x).sin() + self.b(x), a=nn.Conv2d(64, 2, 1), b=nn.Conv2d(64, 2, 1))
+    check_cpu(tmp_path, residual, (randn(1, 64, 9, 9),))
+
+
 def test_winograd_with_every_kind_of_edge(tmp_path):
     shapes = [(16, 32, 1, 23, 18, 1), (80, 80, 2, 7, 7, 1), (144, 16, 1, 8, 8, 0), (32, 144, 3, 30, 33, 2)]
     # Few enough tiles to be taken in turns, with and without short ones at the bottom.

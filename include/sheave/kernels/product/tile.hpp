@@ -63,6 +63,11 @@ struct block_product {
 
   /// Memory that the caller needs next, which is drawn into the cache while this block computes.
   std::span<const std::byte> upcoming = {};
+
+  /// Where a row of `a` starts, at the tap with this number.
+  [[nodiscard]] const float* row_at(index_t row, index_t tap) const {
+    return (a_rows != nullptr ? a_rows[tap * a_rows_per_tap + row] : a + row * a_stride) + taps[tap];
+  }
 };
 
 namespace detail {
@@ -142,7 +147,9 @@ SHEAVE_INLINE inline void store_tile(const block_product& job, index_t row, cons
     const float* addend = job.addend + row * job.addend_stride + run.column;
     SHEAVE_UNROLL for (int r = 0; r < Rows; ++r) {
       const float* from = addend + r * job.addend_stride;
-      SHEAVE_UNROLL for (int v = 0; v < last; ++v) sums[r][v] += vector::load(from + v * Isa::lanes);
+      if constexpr (last > 0) {
+        SHEAVE_UNROLL for (int v = 0; v < last; ++v) sums[r][v] += vector::load(from + v * Isa::lanes);
+      }
       from += last * Isa::lanes;
       sums[r][last] += masked ? vector::load(from, run.last_lanes) : vector::load(from);
     }
@@ -157,7 +164,9 @@ SHEAVE_INLINE inline void store_tile(const block_product& job, index_t row, cons
   const index_t stride = job.c_stride;
   float* c = job.c + row * stride + run.column;
   SHEAVE_UNROLL for (int r = 0; r < Rows; ++r) {
-    SHEAVE_UNROLL for (int v = 0; v < last; ++v) sums[r][v].store(c + r * stride + v * Isa::lanes);
+    if constexpr (last > 0) {
+      SHEAVE_UNROLL for (int v = 0; v < last; ++v) sums[r][v].store(c + r * stride + v * Isa::lanes);
+    }
     if (masked) {
       sums[r][last].store(c + r * stride + last * Isa::lanes, run.last_lanes);
     } else {

@@ -7,14 +7,10 @@
 
 #include "sheave/kernels/product/blocked.hpp"
 #include "sheave/kernels/tuned/epilogue.hpp"
+#include "sheave/kernels/tuned/narrow_product.hpp"
 #include "sheave/kernels/tuned/paired_product.hpp"
 
 namespace sheave::kernels::tuned {
-
-/// The depth of one pass over a strip, which keeps the strip in the second-level cache.
-inline constexpr index_t pass_depth = 1024;
-/// The start of a workspace, where `multiply_packed` widens halves.
-inline constexpr index_t widening_floats = pass_depth * strip_width;
 
 namespace detail {
 
@@ -170,6 +166,8 @@ struct product_part {
       paired_rows(part.workspace, weights).multiply(strip, column, [&](index_t row, index_t rows) {
         detail::multiply_strip(detail::rows_of(strip, row, rows), weights, column, part.workspace);
       });
+    } else if (narrow_product::suits(strip, weights)) {
+      narrow_product::multiply(strip, weights, column, part.workspace);
     } else {
       detail::multiply_strip(strip, weights, column, part.workspace);
     }
@@ -199,6 +197,7 @@ struct product_plan {
     // Weights that stay in cache are swept by short bands. Others are read once for each band, so those are tall.
     index_t height = resident ? std::clamp<index_t>(6144 / (weights.depth + 1), 60, 192)
                               : std::max<index_t>(cache_floats / 2 / weights.depth, 264);
+    if (weights.columns <= narrow_product::most_columns) height = 384;
     if (paired) height = std::min(height, paired_rows::rows_that_fit(weights.depth));
     bands.parts = ceil_div(ceil_div(rows, bands.unit), height / bands.unit);
     for (index_t thread = 0; paired && thread < team.threads(); ++thread) {

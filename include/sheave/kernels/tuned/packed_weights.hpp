@@ -9,6 +9,11 @@
 
 namespace sheave::kernels::tuned {
 
+/// The depth of one pass over a strip, which keeps the strip in the second-level cache.
+inline constexpr index_t pass_depth = 1024;
+/// The start of a workspace, where weights are widened or rearranged.
+inline constexpr index_t widening_floats = pass_depth * strip_width;
+
 /// A matrix as (panel, depth, 16 columns), in float or either half. Every instruction set reads this one layout.
 struct packed_weights {
   const void* data = nullptr;

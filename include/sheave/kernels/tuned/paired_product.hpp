@@ -119,11 +119,7 @@ class paired_rows {
     const index_t depth = job.depth;
     for (index_t tap = 0; tap < std::ssize(job.taps); ++tap) {
       const float* rows[tile_rows];
-      SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
-        const index_t row = std::min(first + r, job.rows - 1);
-        rows[r] = job.taps[tap] +
-                  (job.a_rows != nullptr ? job.a_rows[tap * job.a_rows_per_tap + row] : job.a + row * job.a_stride);
-      }
+      SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) rows[r] = job.row_at(std::min(first + r, job.rows - 1), tap);
       for (index_t i = 0; i < depth; i += panel_width) {
         const index_t count = std::min(panel_width, depth - i);
         visit(tap * depth + i, count, [&](int r) SHEAVE_INLINE { return vector::load(rows[r] + i, count); });
