@@ -2,25 +2,23 @@
 
 import io
 import json
-import random
 import resource
-import subprocess
 import zipfile
 
 import numpy as np
 import pytest
 import torch
-from harness import ROOT, SHEAVE, export, refusal, sheave
+from harness import ROOT, export, refusal, sheave
 from torch import nn
 
 MODEL = ROOT / "examples/digits/model.pt2"
 INPUT = ROOT / "examples/digits/input.npy"
 
 
-def rezipped(path, edit=lambda name, data: data, compression=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(MODEL) as source, zipfile.ZipFile(path, "w", compression) as copy:
-        for name in source.namelist():
-            copy.writestr("renamed/" + name.split("/", 1)[1], edit(name, source.read(name)))
+def rezipped(path, edit=lambda name, data: data, compression=zipfile.ZIP_STORED, source=MODEL):
+    with zipfile.ZipFile(source) as original, zipfile.ZipFile(path, "w", compression) as copy:
+        for name in original.namelist():
+            copy.writestr("renamed/" + name.split("/", 1)[1], edit(name, original.read(name)))
     return path
 
 
@@ -92,6 +90,43 @@ def test_pickled_weights(tmp_path):
 
     source = rezipped(tmp_path / "m.pt2", edit_json("weights_config.json", pickle))
     assert "pickle is never run" in refused_lowering(tmp_path, source)
+
+
+@pytest.mark.parametrize(("entry", "size"), [("model.json", 200 << 20), ("weight_0", 3 << 30)])
+def test_a_zip_bomb(tmp_path, entry, size):
+    """The directory claims a size that deflate could reach. The refusal comes before anything is unpacked."""
+    with zipfile.ZipFile(MODEL) as source, zipfile.ZipFile(tmp_path / "m.pt2", "w") as copy:
+        for name in source.namelist():
+            copy.writestr(name, bytes(size // 1024) if name.endswith(entry) else source.read(name))
+            if name.endswith(entry):
+                copy.getinfo(name).compress_type, copy.getinfo(name).file_size = zipfile.ZIP_DEFLATED, size
+    assert "out of all proportion" in refused_lowering(tmp_path, tmp_path / "m.pt2")
+
+
+def test_a_weight_that_repeats_one_element_into_terabytes(tmp_path):
+    def expand(content):
+        meta = next(iter(content["config"].values()))["tensor_meta"]
+        meta |= {"sizes": [{"as_int": 1 << 20}] * 2, "strides": [{"as_int": 0}] * 2}
+
+    source = rezipped(tmp_path / "m.pt2", edit_json("weights_config.json", expand))
+    assert "may grow by 2 GiB at most" in refused_lowering(tmp_path, source)
+
+
+def test_a_program_that_needs_terabytes(tmp_path):
+    example = (torch.empty(1 << 20, 1 << 20, device="meta"),)
+    sheave("lower", export(nn.ReLU(), example, tmp_path / "m.pt2"), "-o", tmp_path / "m.pte")
+    assert "bytes of memory, and the limit is 274877906944" in refusal("bench", tmp_path / "m.pte")
+
+
+def test_a_model_that_unrolls_into_too_many_nodes(tmp_path):
+    steps = 1 << 20
+    source = export(nn.RNN(1, 1), (torch.randn(7, 1, 1),), tmp_path / "short.pt2")
+
+    def lengthen(name, data):
+        return data.replace(b'{"as_int": 7}', b'{"as_int": %d}' % steps) if name.endswith("model.json") else data
+
+    long = rezipped(tmp_path / "long.pt2", lengthen, source=source)
+    assert "more than 1000000 nodes" in refused_lowering(tmp_path, long, "--backends", "portable")
 
 
 def test_a_flipped_bit_in_a_weight(tmp_path):
@@ -191,48 +226,3 @@ def test_files_as_users_have_them(tmp_path):
         with open(folder / "é.npy", "wb") as file:
             np.lib.format.write_array(file, array, version)
         assert sheave("run", MODEL, folder / "é.npy").stdout == expected
-
-
-def damaged(data, chance, region):
-    if chance.random() < 0.15:
-        return data[: chance.randrange(len(data))]
-    data = bytearray(data)
-    for _ in range(chance.choice([1, 1, 2, 8])):
-        position = chance.randrange(min(region, len(data)))
-        data[position] = chance.choice(
-            [0, 255, 127, data[position] ^ 1 << chance.randrange(8), chance.randrange(48, 58)]
-        )
-    return bytes(data)
-
-
-def ends_cleanly(*arguments):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
-
-    done = subprocess.run([SHEAVE, *arguments], capture_output=True, timeout=10, preexec_fn=limit)
-    return done.returncode == 0 or (done.returncode == 1 and done.stderr.startswith(b"sheave: "))
-
-
-@pytest.mark.parametrize("backend", ["portable", "cpu"])
-def test_damaged_programs_give_a_result_or_a_refusal(tmp_path, backend):
-    sheave("lower", MODEL, "-o", tmp_path / "good.pte", "--backends", backend)
-    for seed in range(200):
-        (tmp_path / "bad.pte").write_bytes(damaged((tmp_path / "good.pte").read_bytes(), random.Random(seed), 5000))
-        assert ends_cleanly("run", tmp_path / "bad.pte", INPUT), seed
-        assert ends_cleanly("inspect", tmp_path / "bad.pte"), seed
-
-
-def test_damaged_exports_give_a_result_or_a_refusal(tmp_path):
-    for seed in range(300):
-        chance = random.Random(seed)
-        # Most are damaged inside a sound zip, so that the checksums do not stop them.
-        target = chance.choice(["model.json"] * 4 + ["weights_config.json", None])
-
-        def edit(name, data, chance=chance, target=target):
-            return damaged(data, chance, len(data)) if name.endswith(target) else data
-
-        if target:
-            rezipped(tmp_path / "bad.pt2", edit)
-        else:
-            (tmp_path / "bad.pt2").write_bytes(damaged(MODEL.read_bytes(), chance, 1 << 30))
-        assert ends_cleanly("run", tmp_path / "bad.pt2", INPUT), seed

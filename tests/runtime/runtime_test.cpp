@@ -2,6 +2,10 @@
 #include <cstdlib>
 #include <thread>
 
+#include <sys/resource.h>
+
+#include "sheave/ops/composite/convolution.hpp"
+#include "sheave/ops/composite/norm.hpp"
 #include "sheave/ops/composite/product.hpp"
 #include "sheave/runtime/thread_pool.hpp"
 
@@ -14,6 +18,12 @@ using namespace testing;
 namespace {
 
 std::atomic<std::size_t> allocations = 0;
+
+long peak_resident_kib() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss;
+}
 
 /// A layer of dynamic batch size, and a running total in a state.
 graph accumulator() {
@@ -28,10 +38,10 @@ graph accumulator() {
 }
 
 /// On the CPU backend, or else on the portable kernels.
-shared_bytes lowered(bool delegated) {
+shared_bytes lowered(bool delegated, graph model = accumulator()) {
   pipeline<chosen_partitioners> lowerer;
   if (delegated) lowerer.get<chosen_partitioners>().list = {cli::cpu_partitioner()};
-  return lowerer(accumulator()).bytes();
+  return lowerer(std::move(model)).bytes();
 }
 
 struct host {
@@ -59,15 +69,18 @@ void* operator new(std::size_t size) {
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
 
-TEST_CASE("100,000 calls allocate nothing") {
+TEST_CASE("100,000 calls allocate nothing, and touch no more memory") {
   const host machine;
   runtime::thread_pool pool(2);
   for (const bool delegated : {false, true}) {
     runner model(lowered(delegated), machine.environment, pool);
     const std::array inputs{sample({3, 8}), sample({16, 8})};
+    model({inputs[1]});
+    const long resident = peak_resident_kib();
     const std::size_t before = allocations;
-    for (std::size_t call = 0; call < 50'000; ++call) model({inputs[call % 2]});
+    for (std::size_t call = 0; call < 100'000; ++call) model({inputs[call % 2]});
     CHECK(allocations == before);
+    CHECK(peak_resident_kib() - resident < 1024);
   }
 }
 
@@ -86,6 +99,33 @@ TEST_CASE("threads run their own instances of one program") {
       for (host_tensor& result : std::span(results).subspan(1)) threads.emplace_back(work, std::ref(result));
     }
     check_close(results, std::vector(results.size(), results[0]));
+  }
+}
+
+TEST_CASE("instances of one program share a pool, or have one each") {
+  graph g;
+  builder b(g);
+  const value image = b(aten::relu{b(aten::conv2d{b.input(f32, {1, 16, 50, 50}), weight(b, {32, 16, 3, 3})})});
+  const value rows = b(aten::view{image, {-1, 96}});
+  b.outputs({b(aten::softmax{b(aten::linear{rows, weight(b, {128, 96})}), 1})});
+  const host machine;
+  for (const bool delegated : {false, true}) {
+    const shared_bytes program = lowered(delegated, clone(g));
+    const host_tensor input = sample({1, 16, 50, 50});
+    const host_tensor alone = host_tensor::converted(runner(program, machine.environment)({input})[0], f32);
+    runtime::thread_pool shared(3);
+    std::vector<host_tensor> results(3);
+    {
+      std::vector<std::jthread> threads;
+      for (host_tensor& result : results) {
+        threads.emplace_back([&] {
+          runtime::thread_pool own(2);
+          runner model(program, machine.environment, &result == results.data() ? own : shared);
+          for (int call = 0; call < 5; ++call) result = host_tensor::converted(model({input})[0], f32);
+        });
+      }
+    }
+    check_close(results, std::vector(results.size(), alone));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -86,6 +87,7 @@ class json_document {
   /// `name` outlives the document.
   json_document(std::string_view text, std::string_view name) : name_(name) {
     const simdjson::error_code problem = parser_->parse(text.empty() ? "" : text.data(), text.size()).get(root_);
+    if (problem == simdjson::MEMALLOC) throw std::bad_alloc();
     if (problem != simdjson::SUCCESS) refuse(name, " is not valid JSON: ", simdjson::error_message(problem));
   }
 

@@ -62,6 +62,8 @@ class node_iterator {
 /// Nodes in execution order, in SSA form. It owns its nodes and values; handles on them survive a move of the graph.
 class graph {
  public:
+  static constexpr std::size_t max_nodes = 1'000'000;
+
   graph() = default;
   /// One that can use the same symbolic sizes as another: a subgraph, a partition, or scratch space.
   explicit graph(std::shared_ptr<symbol_table> symbols) : symbols_(std::move(symbols)) {}
@@ -134,6 +136,7 @@ class graph {
 
   /// Adds a node before `position`, or at the end. The builder does this after finding the results' types.
   node_ref insert(operation op, std::vector<tensor_type> result_types, origin_ptr origin, node_ref position = {}) {
+    require(size_ < max_nodes, "the graph has more than ", max_nodes, " nodes, with its recurrent layers unrolled");
     detail::node_data& made =
         nodes_.add(detail::node_data{std::move(op), static_cast<std::uint32_t>(nodes_.size()), std::move(origin)});
     for (tensor_type& type : result_types)

@@ -56,6 +56,13 @@ class arena {
     return reinterpret_cast<T*>(bytes);
   }
 
+  /// The same, and empty when the bytes have run out.
+  template <class T>
+  std::span<T> take_span(std::size_t count) {
+    T* first = take<T>(count);
+    return {first, first != nullptr ? count : 0};
+  }
+
   /// The bytes asked for so far, granted or not.
   [[nodiscard]] constexpr std::uint64_t needed() const { return needed_; }
   [[nodiscard]] constexpr bool exhausted() const { return needed_ > bytes_.size(); }

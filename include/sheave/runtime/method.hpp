@@ -7,7 +7,9 @@
 #include <span>
 #include <string_view>
 
-#include "sheave/runtime/loader.hpp"
+#include "sheave/runtime/loading/delegates.hpp"
+#include "sheave/runtime/loading/steps.hpp"
+#include "sheave/runtime/loading/values.hpp"
 
 namespace sheave::runtime {
 
@@ -26,7 +28,9 @@ class method {
     detail::method_image nothing;
     SHEAVE_TRY(decode(program, host, name, counter, nothing, true));
     bytes = counter.needed();
-    return {};
+    if (bytes <= host.max_arena_bytes) return {};
+    return fail(errc::out_of_memory, "the method needs {} bytes of memory, and the limit is {}",
+                static_cast<std::int64_t>(bytes), static_cast<std::int64_t>(host.max_arena_bytes));
   }
 
   status load(byte_view program, const environment& host, std::span<std::byte> memory, std::string_view name = {}) {
@@ -104,7 +108,16 @@ class method {
     flat::table source;
     SHEAVE_TRY(file.check());
     SHEAVE_TRY(file.find_method(name, source));
-    return detail::loader(file, source, host, memory, image, measuring).run();
+    const status result = decode({file, source, host, memory, image, measuring});
+    // Damage can masquerade as any other fault, so it is reported first.
+    SHEAVE_TRY(file.intact());
+    return result;
+  }
+
+  static status decode(const detail::decoding& job) {
+    SHEAVE_TRY(detail::value_loader(job).load());
+    SHEAVE_TRY(detail::step_loader(job).load());
+    return detail::load_delegates(job);
   }
 
   status execute(const detail::step& next, context& host) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "sheave/formats/json.hpp"
 #include "sheave/formats/pt2/zip.hpp"
 
 namespace sheave::pt2 {
@@ -13,7 +14,7 @@ namespace sheave::pt2 {
 /// The entries of a .pt2, below its top folder. Anything else is refused with what it is and what to do instead.
 class archive {
  public:
-  archive(const shared_bytes& file, bool mapped) {
+  archive(const shared_bytes& file, bool mapped) : file_size_(file.bytes.size()) {
     if (!file.text().starts_with("PK")) refuse_foreign(file.text());
     entries_ = read_zip(file, mapped);
     constexpr std::string_view marker = "archive_format";
@@ -23,7 +24,7 @@ class archive {
     if (found == entries_.end()) refuse_foreign_zip();
     top_ = found->first.substr(0, found->first.size() - marker.size());
     if (const zip_entry* order = find("byteorder")) {
-      require(order->load().text() == "little",
+      require(order->size <= 8 && order->load().text() == "little",
               "this model was saved on a big-endian machine; export it on a little-endian one");
     }
   }
@@ -37,6 +38,14 @@ class archive {
     const zip_entry* found = find(name);
     require(found != nullptr, "the archive lacks '", name, "'; copy or export the file again");
     return *found;
+  }
+
+  /// `description` outlives the result.
+  [[nodiscard]] json_document read_json(std::string_view name, std::string_view description) const {
+    const zip_entry& entry = (*this)[name];
+    // Parsing takes many times the text's size, so this limit is the tighter.
+    require(entry.size <= most_unpacked(file_size_, 128 << 20), "the size of '", name, "'", too_compressed);
+    return {entry.load().text(), description};
   }
 
   /// `torch.export.save` writes one, called "model".
@@ -87,6 +96,7 @@ class archive {
     refuse("this zip file is not a torch.export archive", how_to_export);
   }
 
+  std::size_t file_size_;
   std::map<std::string, zip_entry> entries_;
   std::string top_;
 };

@@ -8,6 +8,7 @@
 
 #include "sheave/formats/pt2/op_index.hpp"
 #include "sheave/formats/pt2/value_scope.hpp"
+#include "sheave/ops/composite/copy.hpp"
 #include "sheave/ops/core/pointwise.hpp"
 
 namespace sheave::pt2 {
@@ -62,9 +63,17 @@ inline value store(const call& made, destination writes, const values& results, 
   return b(aten::copy_{made.out ? made.out : operands.front(), results.front()});
 }
 
+using squeezing_ops = op_list<aten::squeeze, aten::squeeze_dim, aten::squeeze_dims, aten::squeeze_copy,
+                              aten::squeeze_copy_dim, aten::squeeze_copy_dims>;
+
+template <class... Ops>
+bool is_among(const operation& op, type_list<Ops...>) {
+  return ((op.info().name == Ops::name) || ...);
+}
+
 /// A rank cannot change from call to call, so a dynamic size that `squeeze` kept must never be 1.
 inline void guard_squeezed_sizes(const operation& op, builder& b) {
-  if (!op.info().name.starts_with("aten.squeeze") || op.operands().empty()) return;
+  if (!is_among(op, squeezing_ops{}) || op.operands().empty()) return;
   const value self = op.operands().front();
   const argument named = op.get("dim");
   sizes dims = to_sizes(dim_order_of(memory_format::contiguous, self.rank()));
@@ -108,8 +117,8 @@ inline values add_autocast(operation op, dtype recorded, builder& b) {
   // These cast their operands even where the result would have that dtype anyway.
   constexpr std::string_view casting =
       " conv1d conv2d conv3d convolution conv_transpose1d conv_transpose2d conv_transpose3d mm bmm addmm addbmm "
-      "baddbmm "
-      "matmul linear einsum tensordot prelu scaled_dot_product_attention lstm gru rnn_tanh rnn_relu index_copy ";
+      "baddbmm matmul linear einsum tensordot prelu scaled_dot_product_attention lstm gru rnn_tanh rnn_relu "
+      "index_copy ";
   if (!is_floating(recorded) || !op.info().is_aten()) return b.add(op).results();
   if (casting.find(concat(' ', split(op.info().name, '.')[1], ' ')) == std::string_view::npos &&
       yields_uncast(op, recorded, b))

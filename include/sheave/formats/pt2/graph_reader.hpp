@@ -147,8 +147,7 @@ class graph_reader {
     const std::string_view op = op_name_of(node);
     sym_int found = inputs.size() > 1 ? tensor.size(inputs[1].integer()) : tensor.numel();
     if (op == "aten.sym_storage_offset.default") found = tensor.traced_layout().offset;
-    if (op == "aten.sym_stride.int")
-      found = tensor.traced_layout().strides.at(wrap_dim(inputs.back().integer(), tensor.rank()));
+    if (op == "aten.sym_stride.int") found = traced_stride(tensor, inputs.back().integer());
     define_outputs(node, std::vector<argument>{scalar{found}}, b);
   }
 

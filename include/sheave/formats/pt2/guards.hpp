@@ -9,9 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "sheave/formats/json.hpp"
-#include "sheave/formats/pt2/size_parser.hpp"
-#include "sheave/ops/control.hpp"
+#include "sheave/formats/pt2/value_scope.hpp"
 
 namespace sheave::pt2 {
 
@@ -83,8 +81,7 @@ class guard_reader {
       std::int64_t dim = 0;
       std::from_chars(path.back().data(), path.back().data() + path.back().size(), dim);
       if (path[0] == "size" || path[0] == "shape") return tensor->size(dim);
-      if (path[0] == "stride" && tensor->rank() > 0)
-        return tensor->traced_layout().strides[wrap_dim(dim, tensor->rank())];
+      if (path[0] == "stride") return traced_stride(*tensor, dim);
       if (path[0] == "storage_offset") return tensor->traced_layout().offset;
     }
     refuse("a guard of the export reads '", join(path, "."), "' of an input, which is not supported");

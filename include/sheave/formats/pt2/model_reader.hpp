@@ -16,7 +16,7 @@ namespace sheave::pt2 {
 class model_reader {
  public:
   static graph read(const archive& files, std::string_view model, const op_index& ops, const size_limits& limits) {
-    const json_document document(files[concat("models/", model, ".json")].load().text(), "the model");
+    const json_document document = files.read_json(concat("models/", model, ".json"), "the model");
     constexpr std::int64_t known_schema = 8;
     const std::int64_t schema = document.root()["schema_version"]["major"].integer();
     require(schema == known_schema, "the export has schema version ", schema, ", and sheave reads version ",

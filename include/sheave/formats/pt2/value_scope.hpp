@@ -19,6 +19,11 @@ T expect(const argument& found, const char* description) {
   return std::get<T>(found);
 }
 
+inline sym_int traced_stride(value tensor, std::int64_t dim) {
+  require(tensor.rank() > 0, "a 0-dim tensor has no strides");
+  return tensor.traced_layout().strides[wrap_dim(dim, tensor.rank())];
+}
+
 /// The named tensors and numbers of one exported graph. A subgraph has its own, since its names collide with its
 /// parent's.
 class value_scope {

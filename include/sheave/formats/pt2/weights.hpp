@@ -6,7 +6,6 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "sheave/formats/json.hpp"
 #include "sheave/formats/pt2/archive.hpp"
 #include "sheave/ir/constant.hpp"
 
@@ -35,9 +34,9 @@ class weight_files {
  public:
   weight_files(const archive& files, std::string_view model)
       : files_(files),
-        weights_(files[concat("data/weights/", model, "_weights_config.json")].load().text(), "the list of weights"),
-        constants_(files[concat("data/constants/", model, "_constants_config.json")].load().text(),
-                   "the list of constants") {
+        weights_(files.read_json(concat("data/weights/", model, "_weights_config.json"), "the list of weights")),
+        constants_(
+            files.read_json(concat("data/constants/", model, "_constants_config.json"), "the list of constants")) {
     for (const json& entry : weights_.root()["config"].members())
       entries_.try_emplace(entry.key(), entry, "data/weights/");
     for (const json& entry : constants_.root()["config"].members())
@@ -67,9 +66,14 @@ class weight_files {
     for (const json& stride : meta["strides"].items()) layout.strides.emplace_back(stride["as_int"].integer());
 
     const std::string path = concat(folder, entry["path_name"].text());
+    const zip_entry& payload = files_[path];
+    constexpr std::uint64_t most_repeated = std::uint64_t{2} << 30;
+    const tensor_type type{element, layout.shape};
+    require(payload.size == 0 || type.max_bytes() <= payload.size + most_repeated, "its ", payload.size,
+            " bytes stand for a ", type,
+            ", and a weight may grow by 2 GiB at most; store it whole, or expand it in forward()");
     if (const auto shared = storages_.find({path, element}); shared != storages_.end())
       return shared->second.viewed(layout);
-    const zip_entry& payload = files_[path];
     require(payload.size != 0 || product(layout.shape) == 0,
             "it has no data, as a meta or fake tensor has none; load real weights before exporting");
     return storages_.try_emplace({path, element}, element, layout, payload.size, payload.load).first->second;

@@ -24,6 +24,14 @@ struct zip_entry {
   std::function<shared_bytes()> load;
 };
 
+/// The most that a file of this size may unpack to. Real weights hardly compress; the allowance covers those of zeros.
+constexpr std::uint64_t most_unpacked(std::uint64_t file_size, std::uint64_t allowance) {
+  return 100 * file_size + allowance;
+}
+
+inline constexpr const char* too_compressed =
+    " is out of all proportion to the file's size; if the file is sound, zip it again without compression";
+
 namespace detail {
 
 /// Lets minizip read from memory.
@@ -102,6 +110,7 @@ inline std::map<std::string, zip_entry> read_zip(const shared_bytes& file, bool 
 
   std::map<std::string, zip_entry> entries;
   std::vector<char> spelled(1 << 16);
+  std::uint64_t unpacked = 0;
   for (int found = unzGoToFirstFile(zip.get()); found != UNZ_END_OF_LIST_OF_FILE; found = unzGoToNextFile(zip.get())) {
     unz_file_info64 info{};
     require(found == UNZ_OK && unzGetCurrentFileInfo64(zip.get(), &info, spelled.data(), spelled.size(), nullptr, 0,
@@ -115,6 +124,9 @@ inline std::map<std::string, zip_entry> read_zip(const shared_bytes& file, bool 
     std::replace(name.begin(), name.end(), '\\', '/');
     if (name.compare(name.rfind('/') + 1, 2, "._") == 0) continue;
     entries[name] = detail::entry_of(file.slice(start, info.compressed_size), mapped, info, name);
+    unpacked += info.uncompressed_size;
+    require(unpacked <= most_unpacked(file.bytes.size(), std::uint64_t{2} << 30), "what the archive unpacks to",
+            too_compressed);
   }
   return entries;
 }

@@ -16,6 +16,7 @@ struct copy_ {
 
   template <class Target>
   static status run(context& host, tensor& self, const tensor& src, unused /*non_blocking*/) {
+    SHEAVE_TRY(self.resize(self.sizes));
     region from = src;
     if (!from.broadcast_to(self.sizes)) return bad_shapes();
     const bool in_place = self.data == src.data && self.type == src.type && self.numel() == src.numel();

@@ -222,6 +222,7 @@ struct index_put_ {
   template <class Target>
   static status run(context& host, tensor& self, runtime::optional_tensor_list indices, const tensor& values,
                     bool accumulate) {
+    SHEAVE_TRY(self.resize(self.sizes));
     detail::selection selected;
     SHEAVE_TRY(selected.find(self, indices));
     // A single value may have any dtype.

@@ -78,7 +78,9 @@ status adaptive_average_pool(context& host, const tensor& self, std::size_t rank
     size = axes[3 - rank + dim].output;
   }
   SHEAVE_TRY(out.resize(shape));
-  if (out.numel() == 0) return {};
+  // The other sizes of an empty input can be huge, and must not be walked.
+  if (out.numel() == 0 || self.numel() == 0)
+    return kernels::fill<Target>(out, std::numeric_limits<double>::quiet_NaN());
   return kernels::with_floating_type<Target>(self.type, [&]<class T>(T) -> status {
     kernels::average_pool<Target, T, kernels::adaptive_span>(host, axes, self, out, false, 0);
     return {};

@@ -22,10 +22,10 @@ class loader {
     delegate made;
     made.threads = source_.threads;
     made.sizes = {root_[program::symbols], root_[program::size_code]};
-    made.table = take<number>(made.sizes.entries());
-    made.buffers = take<buffer>(root_[program::buffers].size());
-    made.views = take<view>(root_[program::views].size());
-    made.steps = take<step>(root_[program::steps].size());
+    made.table = memory_.take_span<number>(made.sizes.entries());
+    made.buffers = memory_.take_span<buffer>(root_[program::buffers].size());
+    made.views = memory_.take_span<view>(root_[program::views].size());
+    made.steps = memory_.take_span<step>(root_[program::steps].size());
     std::byte* states = memory_.take_bytes(state_bytes_);
     made.states = {states, states != nullptr ? static_cast<std::size_t>(state_bytes_) : 0};
     SHEAVE_TRY(read_all(root_[program::buffers], made, made.buffers));
@@ -68,13 +68,6 @@ class loader {
     const bool sound = scratch_bytes_ < most_bytes && scratch_bytes_ % runtime::arena_alignment == 0 &&
                        state_bytes_ < most_bytes && root_[program::symbols] < most_symbols;
     return sound ? status{} : broken();
-  }
-
-  /// Empty if the arena has run out.
-  template <class T>
-  std::span<T> take(std::size_t count) {
-    T* first = memory_.take<T>(count);
-    return {first, first != nullptr ? count : 0};
   }
 
   template <class T>
