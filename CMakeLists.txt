@@ -15,6 +15,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_CXX_EXTENSIONS OFF)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  include(.cmake/sanitizers.cmake)
 endif()
 
 set(sheave_include_dir ${PROJECT_SOURCE_DIR}/include)

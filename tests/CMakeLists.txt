@@ -22,3 +22,5 @@ add_executable(preserve_sets partition/preserve_sets.cpp)
 target_link_libraries(preserve_sets PRIVATE sheave_cli_parts sheave_warnings)
 target_include_directories(preserve_sets PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/examples)
 target_compile_options(preserve_sets PRIVATE -O0)
+
+add_subdirectory(fuzz)

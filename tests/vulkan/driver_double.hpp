@@ -31,9 +31,6 @@ struct driver_double {
     return reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(library, "vkGetInstanceProcAddr"));
   }
 
- private:
-  static inline sheave::gpu::functions real;
-
   /// Keeps the driver's function, and hands out the substitute.
   template <class Function>
   static PFN_vkVoidFunction swapped(Function& kept, PFN_vkVoidFunction found,
@@ -41,6 +38,9 @@ struct driver_double {
     kept = reinterpret_cast<Function>(found);
     return reinterpret_cast<PFN_vkVoidFunction>(substitute);
   }
+
+ private:
+  static inline sheave::gpu::functions real;
 
   static PFN_vkVoidFunction find_in_instance(VkInstance instance, const char* text) {
     const PFN_vkVoidFunction found = loader()(instance, text);
