@@ -268,8 +268,9 @@ inline bool suits_winograd(const convolution& job) {
   even_split blocks{tiles, ceil_div(tiles, winograd::tile_block::most_tiles(widest))};
   index_t shares = 1;
   // Threads that share a block each transform its inputs, and with blocks of their own each transforms the weights.
+  // Blocks of their own also keep them on the lines that they work on in the layers around.
   if (const index_t tasks = blocks.parts * bundles; tasks % team.threads() != 0 && tasks < 8 * team.threads()) {
-    if (ceil_div(widest.columns(), strip_width) >= team.threads() && tasks < 2 * team.threads()) {
+    if (ceil_div(widest.columns(), strip_width) >= team.threads() && tiles < 12 * team.threads()) {
       shares = team.threads();
     } else {
       blocks.parts = std::min(tiles, round_up(blocks.parts, team.threads()));
