@@ -24,6 +24,11 @@ def test_products_of_computed_tensors(tmp_path):
     check_cpu(tmp_path, forward, (randn(2, 3, 13, 21), randn(3, 21, 70), randn(9, 1500), randn(21)))
 
 
+def test_products_with_few_columns(tmp_path):
+    model = Function(lambda self, a, b: (a @ b, self.head(a)), head=torch.nn.Linear(1100, 2))
+    check_cpu(tmp_path, model, (randn(2, 61, 1100), randn(2, 1100, 5) / 30))
+
+
 def relative_error(got, x, layer):
     """Of each output, against the rounding that a plain float32 product is entitled to."""
     exact = F.linear(x.double(), layer.weight.double())

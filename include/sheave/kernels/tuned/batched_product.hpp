@@ -86,7 +86,8 @@ inline bool multiply_by_dots(const workers& team, const strided& a, const stride
         if (k > 0) pass.bias = nullptr;
         if (k > 0) pass.addend = after.origin;
         const matrices<const float> part{right.at(0, k, column), right.row_stride, right.column_stride};
-        multiply_packed(job, pack_panels(part, job.depth, job.columns, workspace), pass, {0, column});
+        multiply_packed(job, pack_panels(part, job.depth, job.columns, workspace), pass,
+                        {0, column, workspace + widening_floats});
       }
     }
   });

@@ -51,12 +51,21 @@ template <bool Maximum>
       const pooled_run pixels = pooled_run_of(shape.x, x, kind);
       const float* corner = in.at(batch, lines.first, pixels.first);
       const float divisor = static_cast<float>(lines.divisor) * static_cast<float>(pixels.divisor);
+      const auto combine = [](const vector& a, const vector& b)
+                               SHEAVE_INLINE { return Maximum ? maximum(a, b) : a + b; };
+      const bool is_three_square = lines.count == 3 && pixels.count == 3;
       simd::for_each_vector<Isa>(in.channels, [&](index_t channel, auto count) SHEAVE_INLINE {
+        const auto at = [&](index_t i, index_t j) SHEAVE_INLINE {
+          return vector::load(corner + i * line_step + j * pixel_step + channel, count);
+        };
+        const auto three = [&](index_t i) SHEAVE_INLINE { return combine(combine(at(i, 0), at(i, 1)), at(i, 2)); };
         vector result = Maximum ? -simd::infinity : 0.0F;
-        for (index_t i = 0; i < lines.count; ++i) {
-          for (index_t j = 0; j < pixels.count; ++j) {
-            const vector next = vector::load(corner + i * line_step + j * pixel_step + channel, count);
-            result = Maximum ? maximum(result, next) : result + next;
+        if (is_three_square) {
+          // The commonest window is too short for loops, whose steps would also wait for each other.
+          result = combine(combine(three(0), three(1)), three(2));
+        } else {
+          for (index_t i = 0; i < lines.count; ++i) {
+            for (index_t j = 0; j < pixels.count; ++j) result = combine(result, at(i, j));
           }
         }
         (Maximum ? result : result / divisor).store(out + x * out_stride + channel, count);

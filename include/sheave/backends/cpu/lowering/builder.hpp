@@ -64,7 +64,7 @@ class builder : public schedule {
           !model || (buffer_of(*model).kind != buffer_kind::scratch && buffer_of(operand).kind == buffer_kind::scratch);
       if (const place full = operand.broadcast_to(shape); better && !full.is_broadcast()) model = full;
     }
-    return compute(shape, formula, model ? order_of(*model) : in_order(std::ssize(shape)));
+    return compute(shape, formula, model ? order_of(*model) : identity_order(std::ssize(shape)));
   }
 
   place compute(const sizes& shape, const term& formula, const ints& order) {
@@ -74,7 +74,7 @@ class builder : public schedule {
   }
 
   /// Its dimensions from the outermost in memory to the innermost.
-  static ints order_of(const place& x) { return x.is_broadcast() ? in_order(x.rank()) : x.layout.dim_order(); }
+  static ints order_of(const place& x) { return x.is_broadcast() ? identity_order(x.rank()) : x.layout.dim_order(); }
 
   place as_floats(const place& x) { return element_of(x) == f32 ? x : compute(x.shape(), x); }
 
@@ -92,7 +92,7 @@ class builder : public schedule {
 
   /// As row-major floats of another shape.
   place as_dense(const place& x, const sizes& shape) {
-    const place dense = element_of(x) == f32 && x.layout.is_dense() ? x : once(x, in_order(x.rank()));
+    const place dense = element_of(x) == f32 && x.layout.is_dense() ? x : once(x, identity_order(x.rank()));
     return dense.viewed_as(shape).value();
   }
 
@@ -162,7 +162,7 @@ class builder : public schedule {
 
   /// Runs of dimensions that hold the same elements in both shapes keep their order in memory.
   static ints order_after_reshape(const place& x, const sizes& shape) {
-    ints order = in_order(std::ssize(shape));
+    ints order = identity_order(std::ssize(shape));
     if (x.is_broadcast()) return order;
     ints nearest(shape.size());
     for (std::size_t old_end = 0, end = 0; end < shape.size();) {

@@ -78,7 +78,7 @@ inline verdict picks_large_parts(value table, std::optional<std::int64_t> dim) {
 }
 
 inline ints starting_with(std::int64_t dim, std::int64_t rank) {
-  ints order = in_order(rank);
+  ints order = identity_order(rank);
   std::rotate(order.begin(), order.begin() + dim, order.begin() + dim + 1);
   return order;
 }

@@ -61,9 +61,9 @@ inline place along_rows(builder& b, const place& x, step made) {
 inline void emit_softmax(value result, value x, std::int64_t dim, kernels::softmax_kind kind, builder& b) {
   if (x.rank() == 0)
     return b.set(result, along_rows(b, b.at(x), {step_kind::softmax, {}, {static_cast<int>(kind)}}).selected(0));
-  const ints order = ending_with(in_order(x.rank()), wrap_dim(dim, x.rank()));
+  const ints order = ending_with(identity_order(x.rank()), wrap_dim(dim, x.rank()));
   const place rows = along_rows(b, b.at(x).permuted(order), {step_kind::softmax, {}, {static_cast<int>(kind)}});
-  b.set(result, rows.permuted(inverse_of(order)));
+  b.set(result, rows.permuted(inverse_order(order)));
 }
 
 struct row_norm {
@@ -133,7 +133,7 @@ inline void emit_group_norm(value result, value input, std::int64_t groups, valu
     if (bias) normalized = normalized + per_channel(b.at(bias), x.rank());
     return b.set(result, b.compute(x.shape(), normalized));
   }
-  const ints order = ending_with(in_order(x.rank()), 1);
+  const ints order = ending_with(identity_order(x.rank()), 1);
   const sizes planes{input.size(0), input.size(1)};
   const sizes pixels{planes[0], product(x.shape(), 2), planes[1]};
   const place in = b.as_rows(b.reshaped(b.as_rows(x.permuted(order)), pixels));
@@ -141,11 +141,11 @@ inline void emit_group_norm(value result, value input, std::int64_t groups, valu
   const place factors = b.add_scratch(planes);
   b.emit(
       {step_kind::group_moments, {means, factors, in}, {floor_div(planes[1], groups)}, {static_cast<float>(epsilon)}});
-  const place scales = weight ? b.compute(planes, factors * b.read(weight), in_order(2)) : factors;
+  const place scales = weight ? b.compute(planes, factors * b.read(weight), identity_order(2)) : factors;
   term normalized = (in - term(means.repeated(1))) * scales.repeated(1);
   if (bias) normalized = normalized + b.read(bias);
-  const place out = b.compute(pixels, normalized, in_order(3));
-  b.set(result, out.viewed_as(x.permuted(order).shape()).value().permuted(inverse_of(order)));
+  const place out = b.compute(pixels, normalized, identity_order(3));
+  b.set(result, out.viewed_as(x.permuted(order).shape()).value().permuted(inverse_order(order)));
 }
 
 /// With constant statistics it is a product and a sum, which fold into the weights of a convolution before it.

@@ -70,14 +70,6 @@ struct place {
   friend bool operator==(const place&, const place&) = default;
 };
 
-inline ints in_order(std::int64_t rank) { return dim_order_of(memory_format::contiguous, rank); }
-
-inline ints inverse_of(const ints& order) {
-  ints inverse(order.size());
-  for (std::size_t i = 0; i < order.size(); ++i) inverse[order[i]] = static_cast<std::int64_t>(i);
-  return inverse;
-}
-
 /// `order`, with `dim` moved to its end.
 inline ints ending_with(ints order, std::int64_t dim) {
   std::erase(order, dim);
@@ -102,7 +94,7 @@ inline std::optional<place> reindexed(const place& x, const strided_layout& from
   if (same_steps(from, to)) return x;
   const ints order = to.dim_order();
   const std::optional<place> flat = x.permuted(from.dim_order()).viewed_as(to.permuted(order).shape);
-  return flat ? std::optional(flat->permuted(inverse_of(order))) : std::nullopt;
+  return flat ? std::optional(flat->permuted(inverse_order(order))) : std::nullopt;
 }
 
 }  // namespace sheave::cpu_lowering

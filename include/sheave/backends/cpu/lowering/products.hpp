@@ -118,7 +118,7 @@ class attention_emitter {
     const place given = b_.at(op_.attn_mask);
     place mask = given.broadcast_to(followed_by(leading(given.shape(), 1), {op_.key.size(-2)}));
     if (op_.attn_mask.element() != boolean) return mask;
-    return b_.once(mask, in_order(mask.rank()),
+    return b_.once(mask, identity_order(mask.rank()),
                    [](const term& shown) { return compute(formula_op::select, {shown, 0.0F, -infinity}); });
   }
 

@@ -84,7 +84,7 @@ struct schedule {
   place add_scratch(const sizes& shape, const ints& order) {
     return {add({buffer_kind::scratch, {f32, {product(shape)}}}).buffer, strided_layout::dense(shape, order)};
   }
-  place add_scratch(const sizes& shape) { return add_scratch(shape, in_order(std::ssize(shape))); }
+  place add_scratch(const sizes& shape) { return add_scratch(shape, identity_order(std::ssize(shape))); }
 
   /// Whether it visits each element of its buffer once.
   [[nodiscard]] bool is_whole(const place& x) const {

@@ -73,7 +73,7 @@ struct convolution_emitter {
       windows[axis].padding = 0;
     }
     const place planes = channels_first(x);
-    const place in = padding == sizes(4, 0) ? b.as_rows(planes) : padded_with(b, planes, padding, in_order(4), 0);
+    const place in = padding == sizes(4, 0) ? b.as_rows(planes) : padded_with(b, planes, padding, identity_order(4), 0);
     const sizes& filters = weight.layout().shape;
     const place weights = b.add_packed({weight.reshaped({filters[0], product(filters, 1), 1})});
     b.emit({step_kind::convolution,
@@ -152,7 +152,7 @@ inline void emit_convolution(const aten::convolution& op, value result, builder&
     input = pad->self;
   }
   const place x = as_image(b.at(input));
-  const place out = b.add_scratch(result.shape(), ending_with(in_order(result.rank()), 1));
+  const place out = b.add_scratch(result.shape(), ending_with(identity_order(result.rank()), 1));
   if (op.transposed) {
     emit_transposed(b, weight, op.groups.value(), windows, x, as_image(out));
   } else {
@@ -168,7 +168,8 @@ inline void emit_on_image(node_ref n, step made, builder& b) {
   const bool has_batch = n.result().rank() == 4;
   const auto as_image = [has_batch](const place& x) { return channels_last(has_batch ? x : x.repeated(0)); };
   const place in = b.as_rows(as_image(b.at(n.operand(0))));
-  const place out = b.add_scratch(n.result().shape(), ending_with(in_order(n.result().rank()), has_batch ? 1 : 0));
+  const place out =
+      b.add_scratch(n.result().shape(), ending_with(identity_order(n.result().rank()), has_batch ? 1 : 0));
   made.operands = {as_image(out), in};
   b.emit(std::move(made));
   b.set(n.result(), out);
