@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(sheave VERSION 0.1.0 DESCRIPTION "Lowers PyTorch models onto devices" LANGUAGES CXX)
+project(sheave VERSION 0.1.1 DESCRIPTION "Lowers PyTorch models onto devices" LANGUAGES CXX)
 
 option(SHEAVE_BUILD_COMMAND "Build the sheave command" ${PROJECT_IS_TOP_LEVEL})
 option(SHEAVE_INSTALL "Install sheave's headers, CMake package and command" ${PROJECT_IS_TOP_LEVEL})
