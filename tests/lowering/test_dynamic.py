@@ -53,6 +53,22 @@ def test_guards_are_enforced(tmp_path):
         assert "assumption" in refusal("run", program, *save_inputs(tmp_path, torch.randn(a), torch.randn(b)))
 
 
+@pytest.mark.parametrize("dim", [Dim.AUTO(max=9), Dim.DYNAMIC(max=9), Dim("n", min=2, max=9)])
+def test_a_minimum_of_two_is_not_checked(tmp_path, dim):
+    def model(x):
+        scores = x @ x.t()
+        return scores.softmax(1) @ x + 1, (scores > 0).any(1) * 2.0, (x > 0).any(0) * 2.0, x.reshape(-1), x.sum(0)
+
+    calls = [(torch.randn(n, 3),) for n in (4, 1, 0, 9)]
+    check(tmp_path, model, *calls, backends=["portable", "cpu", "vulkan"], dynamic_shapes=shapes({0: dim}))
+
+
+@pytest.mark.parametrize("least", [1, 3])
+def test_another_minimum_is_checked(tmp_path, least):
+    program = check(tmp_path, torch.relu, (torch.randn(4),), dynamic_shapes=shapes({0: Dim("n", min=least, max=9)}))
+    assert f"at least {least}" in refusal("run", program, *save_inputs(tmp_path, torch.randn(least - 1)))
+
+
 def test_an_unbounded_size_names_its_flag(tmp_path):
     source = export(nn.ReLU(), (torch.randn(4, 2),), tmp_path / "m.pt2", dynamic_shapes=({0: Dim("batch")},))
     assert "--max-size input_dim0=N" in refusal("lower", source, "-o", tmp_path / "m.pte").replace("input_1", "input")

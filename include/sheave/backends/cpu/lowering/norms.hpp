@@ -199,11 +199,13 @@ template <>
 struct lowering<cpu, aten::any_dim> {
   using supports = all_of<cpu_lowering::yields_floats, dtype_in<boolean>>;
 
-  static verdict accepts(node<aten::any_dim> n) {
-    return verdict::provided((n->self.numel() > 0).always(), "it may reduce nothing");
-  }
+  /// By counting, since a row may be empty and then has no maximum.
   static void emit(node<aten::any_dim> n, cpu::builder& b) {
-    cpu_lowering::emit_reduction(n, ints{n->dim}, cpu_lowering::reduction_kind::maximum, b);
+    using namespace cpu_lowering;
+    const ints dims = aten::reduced_dims(ints{n->dim}, n->self.rank());
+    const place count = reduced(b, b.at(n->self), dims, reduction_kind::sum);
+    const place found = b.compute(count.shape(), compute(formula_op::minimum, {count, term(1.0F)}));
+    b.set(n.result(), b.reshaped(found, n.result().shape()));
   }
 };
 
