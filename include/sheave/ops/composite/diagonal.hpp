@@ -2,6 +2,7 @@
 
 // Diagonals and triangles of matrices.
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <optional>
@@ -10,17 +11,24 @@
 #include "sheave/ops/composite/product.hpp"
 #include "sheave/ops/core/creation.hpp"
 #include "sheave/ops/core/index.hpp"
+#include "sheave/ops/mutation.hpp"
 
 namespace sheave::aten {
 
 namespace detail {
 
-using strided_scatter_ops = op_list<arange, as_strided, view, to_copy, index_put>;
+using strided_scatter_ops = op_list<arange, view, add, mul, to_copy, index_put>;
 
 /// `self`, with `src` where `part` finds its elements.
 inline value scattered_to(emitting<strided_scatter_ops> b, value self, value src, const strided_layout& part) {
   require(may_equal(src.shape(), part.shape), "the source has shape ", src.shape(), " and the view ", part.shape);
-  const value places = b(as_strided{b(arange{0, self.numel()}), part.shape, part.strides, part.offset});
+  require(part.shape.size() == part.strides.size(), "the shape ", part.shape, " and the strides ", part.strides,
+          " differ in length");
+  value places = b.number(part.offset, i64);
+  for (std::size_t dim = 0; dim < part.shape.size(); ++dim) {
+    const value steps = b(mul{b(arange{0, part.shape[dim]}), part.strides[dim]});
+    places = b(add{b(view{places, followed_by(places.shape(), {1})}), steps});
+  }
   const value flat = reshaped(b, self, {self.numel()});
   return reshaped(b, b(index_put{flat, {places}, cast(b, src, self.element())}), self.shape());
 }
@@ -69,15 +77,39 @@ struct diag_embed {
   std::int64_t dim2 = -1;
   SHEAVE_ARGUMENTS(self, offset, dim1, dim2)
 
-  /// Each element is repeated along its row, and kept only on the diagonal.
-  [[nodiscard]] value decompose(emitting<constant_pad_nd, arange, view, eq, where, movedim> b) const {
+  [[nodiscard]] value decompose(emitting<full, diagonal_scatter> b) const {
     detail::require_dimensions(self);
-    const sizes margins{larger(-sym_int{offset}, 0), larger(offset, 0)};
-    const value rows = offset == 0 ? self : b(constant_pad_nd{self, margins});
-    const sym_int size = rows.size(-1);
-    const value on_diagonal = b(eq{b(view{b(arange{offset, size + offset}), {size, 1}}), b(arange{0, size})});
-    const value column = b(view{rows, followed_by(rows.shape(), {1})});
-    return b(movedim{b(where{on_diagonal, column, b.number(0, self.element())}), {-2, -1}, {dim1, dim2}});
+    const std::int64_t rows = wrap_dim(dim1, self.rank() + 1);
+    const std::int64_t columns = wrap_dim(dim2, self.rank() + 1);
+    require(rows != columns, "a diagonal needs two different dimensions");
+    const sym_int side = self.size(-1) + larger(offset, -sym_int{offset});
+    sizes shape = detail::leading(self.shape(), 1);
+    for (const std::int64_t dim : {std::min(rows, columns), std::max(rows, columns)})
+      shape.insert(shape.begin() + dim, side);
+    return b(diagonal_scatter{b(full{shape, 0, self.element()}), self, offset, rows, columns});
+  }
+};
+
+/// ATen has no functional twin of it.
+struct fill_diagonal_ {
+  static constexpr std::string_view name = "aten.fill_diagonal_.default";
+  static constexpr op_traits traits = trait::mutates | trait::effect;
+
+  value self;
+  scalar fill_value;
+  bool wrap = false;
+  SHEAVE_ARGUMENTS(self, fill_value, wrap)
+
+  [[nodiscard]] value decompose(emitting<detail::strided_scatter_ops, full, copy_> b) const {
+    require(self.rank() == 2 || (self.rank() > 2 && may_equal(self.shape(), sizes(self.shape().size(), self.size(0)))),
+            "it takes a matrix, or more dimensions that are all of one size, not the shape ", self.shape());
+    const bool wraps = wrap && (self.size(0) > self.size(1) + 1).possible() && self.rank() == 2;
+    require(!wraps || self.traced_layout().is_dense(), "a diagonal can only wrap in a contiguous matrix");
+    sym_int step = 0;
+    for (const sym_int stride : strided_layout::dense(self.shape()).strides) step += stride;
+    const sym_int count = wraps ? ceil_div(self.numel(), step) : smaller(self.size(0), self.size(1));
+    const value line = b(full{{count}, fill_value, self.element()});
+    return b(copy_{self, detail::scattered_to(b, self, line, {{count}, {step}, 0})});
   }
 };
 
@@ -186,6 +218,6 @@ struct matrix_power {
 using linalg_matrix_power = renamed<"linalg_matrix_power.default", matrix_power>;
 
 using diagonal_ops = op_list<tril_indices, triu_indices, matrix_power, linalg_matrix_power, diagonal_scatter,
-                             as_strided_scatter, diag_embed, diagflat, diag, trace, tril, triu>;
+                             as_strided_scatter, diag_embed, fill_diagonal_, diagflat, diag, trace, tril, triu>;
 
 }  // namespace sheave::aten

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "sheave/ops/composite/formula.hpp"
 #include "sheave/ops/composite/product.hpp"
 #include "sheave/ops/core/creation.hpp"
 #include "sheave/ops/core/index.hpp"
@@ -83,29 +84,46 @@ struct adaptive_max_pool {
   sizes output_size;
   SHEAVE_ARGUMENTS(self, output_size)
 
-  /// One dimension at a time, the innermost first, so that the first of equal maxima wins. Short windows repeat their
-  /// last element.
-  [[nodiscard]] std::array<value, 2> decompose(
-      emitting<arange, view, expand, index_select, gather, mul, add, div_mode, minimum, max_dim> b) const {
+  /// One dimension at a time. The two results are found apart, since few models want the places.
+  [[nodiscard]] std::array<value, 2> decompose(formula b) const {
     detail::require_planes(self, Rank);
-    const sizes plane = detail::per_dimension(output_size, Rank, "the output size");
-    const sizes old_plane(self.shape().end() - Rank, self.shape().end());
+    return {maxima(b), places(b)};
+  }
+
+ private:
+  /// The positions along `dim`, with a column for each window. Short windows repeat their last one.
+  [[nodiscard]] term windows(formula b, std::int64_t dim) const {
+    const sym_int from = self.size(dim);
+    const sym_int to = detail::per_dimension(output_size, Rank, "the output size")[Rank + dim];
+    const sym_int longest = to == 0 ? 1 : ceil_div(from, to) + (modulo(from, to) == 0 ? 0 : 1);
+    const term scaled = term(b, b(arange{0, to})) * from;
+    const term first = scaled.then<div_mode>(larger(to, 1), "floor");
+    const term last = (scaled + (from - 1)).then<div_mode>(larger(to, 1), "floor");
+    return (first + first.of(arange{0, longest}).shaped({longest, 1})).then<minimum>(last);
+  }
+
+  /// The outermost dimension first, since it moves whole rows and leaves little for the others.
+  [[nodiscard]] value maxima(formula b) const {
     value largest = self;
-    value places = expanded(b, b(view{b(arange{0, product(old_plane)}), old_plane}), self.shape());
-    for (std::int64_t dim = -1; dim >= -Rank; --dim) {
-      const sym_int from = self.size(dim);
-      const sym_int to = plane[Rank + dim];
-      const sym_int longest = to == 0 ? 1 : ceil_div(from, to) + (modulo(from, to) == 0 ? 0 : 1);
-      const value scaled = b(mul{b(arange{0, to}), from});
-      const value first = b(div_mode{scaled, larger(to, 1), "floor"});
-      const value last = b(div_mode{b(add{scaled, from - 1}), larger(to, 1), "floor"});
-      const value windows = b(minimum{b(add{first, b(view{b(arange{0, longest}), {longest, 1}})}), last});
-      const auto [best, tap] = b(max_dim{detail::taken_along(b, largest, dim, windows), dim - 1, true});
-      const sizes shape = detail::without_dim(best.shape(), dim - 1);
-      places = b(view{b(gather{detail::taken_along(b, places, dim, windows), dim - 1, tap}), shape});
-      largest = b(view{best, shape});
+    for (std::int64_t dim = -Rank; dim < 0; ++dim)
+      largest = b(amax{detail::taken_along(b, largest, dim, windows(b, dim)), {dim - 1}});
+    return largest;
+  }
+
+  /// The innermost dimension first, so that the first of equal maxima wins.
+  [[nodiscard]] value places(formula b) const {
+    value largest = self;
+    value found;
+    sym_int stride = 1;
+    for (std::int64_t dim = -1; dim >= -Rank; stride *= self.size(dim--)) {
+      const term positions = windows(b, dim);
+      const auto [best, tap] = b(max_dim{detail::taken_along(b, largest, dim, positions), dim - 1});
+      const term chosen = positions.of(tap) + positions.of(detail::aligned_with(
+                                                  b, positions.part(0, 0, 1).shaped({positions.size(1)}), dim));
+      found = found ? chosen * stride + chosen.of(gather{found, dim, chosen}) : chosen;
+      largest = best;
     }
-    return {largest, places};
+    return found;
   }
 };
 
