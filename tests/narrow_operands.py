@@ -14,7 +14,22 @@ def integers(x):
     return *compared, x // 300, x % 300, x.fmod(300), x / 300, torch.maximum(x, torch.tensor(300))
 
 
+def limits(x):
+    numbers = x.clamp(min=-1), x.clamp(3, -2), x.clamp_max(-2), x.clamp(-100, 100), F.hardtanh(x, -0.5, 3)
+    return *numbers, x.clamp(min=torch.tensor(-1)), x.clamp(torch.tensor(1), torch.tensor(300))
+
+
+def fills(x):
+    """A float32 cannot hold this number."""
+    fill, places = 2.0**24 + 1.5, torch.arange(2)
+    created = torch.full_like(x, fill), x.clone().fill_(fill), x.clone().copy_(fill), F.pad(x, (1, 0), value=fill)
+    scattered = x.scatter(0, places, fill), x.scatter(0, places, fill, reduce="add")
+    return *created, *scattered, x.masked_fill(x > 1, fill), x.index_fill(0, places, fill)
+
+
 CASES = [
+    (limits, torch.tensor([0, 1, 100, 200, 255], dtype=torch.uint8)),
+    (fills, torch.arange(4)),
     *(
         (halves, torch.tensor([0.1, 0.7, 0.3, -0.1, 2049, 60000, 0]).to(dtype))
         for dtype in (torch.half, torch.bfloat16)

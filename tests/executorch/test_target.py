@@ -2,6 +2,7 @@
 
 import math
 
+import corners
 import pytest
 import torch
 import torch.nn.functional as F
@@ -144,3 +145,8 @@ def test_the_faults_are_executorchs_own(tmp_path, name):
 @pytest.mark.parametrize(("model", "x"), CASES)
 def test_operands_are_narrowed(tmp_path, model, x):
     check(tmp_path, model, (x,))
+
+
+@pytest.mark.parametrize(("model", "inputs"), corners.CASES)
+def test_corners(tmp_path, model, inputs):
+    check(tmp_path, model, inputs, backends=["portable"])

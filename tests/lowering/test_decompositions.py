@@ -2,7 +2,13 @@
 
 import pytest
 import torch
+from corners import CASES
 from harness import check, inspect
+
+
+@pytest.mark.parametrize(("model", "inputs"), CASES)
+def test_corners(tmp_path, model, inputs):
+    check(tmp_path, model, inputs, backends=["portable", "cpu", "vulkan"])
 
 
 def test_the_norm_of_one_element_does_not_overflow(tmp_path):

@@ -40,7 +40,6 @@ struct map_operand {
 };
 
 constexpr map_operand parameter(const auto& operand) { return {operand, map_operand::use::parameter}; }
-constexpr map_operand unrounded(const auto& operand) { return {operand, map_operand::use::unrounded}; }
 
 using map_operands = std::initializer_list<map_operand>;
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "sheave/ops/composite/formula.hpp"
+#include "sheave/ops/composite/product.hpp"
 #include "sheave/ops/core/norm.hpp"
 #include "sheave/ops/core/window.hpp"
 
@@ -87,6 +88,11 @@ values scaled_sum(builder& b, node<Op> n) {
               .as(element)
               .template then<Op>(value{other * other.number(n->alpha)})
               .as(n.result().element())};
+}
+
+inline values addmm(builder& b, node<aten::addmm> n) {
+  using in_steps = aten::added_product<"addmm", aten::mm, "mat1, mat2">;
+  return {in_steps{n->self, n->mat1, n->mat2, n->beta, n->alpha}.decompose(emitting<aten::formula_ops, aten::mm>(b))};
 }
 
 /// Where C's remainder has the dividend's sign and Python's the divisor's.

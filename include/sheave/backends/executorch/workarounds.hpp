@@ -87,6 +87,18 @@ inline bool skips_narrowing_a_number(node_ref n) {
   return is_narrow(element) && !(x.is_static() && x.is(constant::exactly(element, x.value()).as<double>()));
 }
 
+/// PyTorch takes a negative limit for uint8, and wraps it.
+inline bool may_wrap_a_limit(node_ref n) {
+  if (!n.is<aten::clamp, aten::hardtanh>() || n.result().element() != u8) return false;
+  const auto may_be_negative = [n](std::string_view name) {
+    const argument limit = n.op().get(name);
+    return limit.index() != 0 && !apply(arithmetic::less, std::get<scalar>(limit), 0).is(0);
+  };
+  return n.is<aten::clamp>() ? may_be_negative("min") || may_be_negative("max") : may_be_negative("min_val");
+}
+
+inline bool has_zero_factor(node<aten::addmm> n) { return n->beta.is(0) || n->alpha.is(0); }
+
 inline bool has_short_index(node_ref n) {
   return n.is<aten::gather, aten::scatter, aten::scatter_add, aten::scatter_value>() &&
          n.operand("index").element() != i64;
@@ -135,6 +147,7 @@ inline const workaround* find_workaround(node_ref n) {
       workaround{"its kernels reject or abort on empty tensors", gives_nothing, rewrites::as_constants},
       workaround{"its optimized kernel rejects a product of no depth", multiplies_nothing, rewrites::as_zeros},
       workaround{"its kernel rejects or aborts on a 0-dim tensor", reduces_a_number, rewrites::with_a_dimension},
+      of<aten::addmm, has_zero_factor, rewrites::addmm>("its kernel lets NaNs through a factor of zero"),
       workaround{"its kernel accumulates in 16 bits", accumulates_halves, rewrites::in_float32},
       workaround{"its kernel takes only int64 indices", has_short_index, rewrites::with_long_index},
       of<aten::add, has_alpha, rewrites::scaled_sum<aten::add>>(swaps),
@@ -142,6 +155,7 @@ inline const workaround* find_workaround(node_ref n) {
       workaround{"its optimized kernel can miss leading dimensions", gains_dimensions, rewrites::with_equal_ranks},
       workaround{widens, skips_narrowing, rewrites::in_common_dtype},
       workaround{widens, skips_narrowing_a_number},
+      workaround{"its kernel rejects a negative limit for uint8", may_wrap_a_limit},
       workaround{"its kernel is wrong for these arguments", has_faulty_scalar_form},
       workaround{"its kernel truncates where PyTorch rounds", blends_integers},
       workaround{"its kernel picks other pixels than PyTorch for a factor this near 1 or 2; give the size instead",

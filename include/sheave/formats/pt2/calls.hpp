@@ -9,6 +9,7 @@
 #include "sheave/formats/pt2/op_index.hpp"
 #include "sheave/formats/pt2/value_scope.hpp"
 #include "sheave/ops/composite/copy.hpp"
+#include "sheave/ops/core/copy.hpp"
 #include "sheave/ops/core/pointwise.hpp"
 
 namespace sheave::pt2 {
@@ -90,9 +91,18 @@ inline void guard_squeezed_sizes(const operation& op, builder& b) {
   }
 }
 
+/// A number that is copied takes its destination's dtype at once. As a float32 it would lose digits of an integer.
+inline void convert_copied_number(operation& op, builder& b) {
+  if (op.info().id != id_of<aten::copy_> && op.info().id != id_of<aten::copy>) return;
+  const argument source = op.get("src");
+  if (const auto* x = std::get_if<scalar>(&source))
+    op.set("src", b.number(*x, expect<value>(op.get("self"), "a tensor").element()));
+}
+
 /// A number would have to become a half to leave a 0-dim half's dtype as it is, and as one it may overflow or vanish.
 /// So such a half is scaled as a float.
 inline values add_call(operation op, builder& b) {
+  convert_copied_number(op, b);
   const values operands = op.operands();
   if (!aten::is_scaling(op) || operands.size() != 1 || operands[0].rank() != 0 || !is_half(operands[0].element()))
     return b.add(std::move(op)).results();

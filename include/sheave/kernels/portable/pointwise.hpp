@@ -218,10 +218,9 @@ struct clamping {
 
   template <class Target>
   static status run(context& host, const tensor& self, Limit low, Limit high, tensor& out) {
-    using kernels::unrounded;
-    if (low && high) return kernels::map<Target, fn::clamped>(host, {self, unrounded(*low), unrounded(*high)}, out);
-    if (low) return kernels::map<Target, fn::larger>(host, {self, unrounded(*low)}, out);
-    if (high) return kernels::map<Target, fn::smaller>(host, {self, unrounded(*high)}, out);
+    if (low && high) return kernels::map<Target, fn::clamped>(host, {self, *low, *high}, out);
+    if (low) return kernels::map<Target, fn::larger>(host, {self, *low}, out);
+    if (high) return kernels::map<Target, fn::smaller>(host, {self, *high}, out);
     return runtime::invalid("min and max cannot both be None");
   }
 };

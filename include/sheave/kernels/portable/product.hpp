@@ -53,7 +53,9 @@ struct dense_product {
       using sum = kernels::accumulator_of<T>;
       const index_t n = sizes.columns;
       const index_t k = sizes.depth;
-      kernels::matrix_product<Target, T>(host.threads, sizes,
+      // As in BLAS, a zero alpha hides even NaNs. PyTorch does not use that for halves.
+      const bool skipped = std::floating_point<T> && alpha.as<sum>() == sum{};
+      kernels::matrix_product<Target, T>(host.threads, {sizes.batches, sizes.rows, n, skipped ? 0 : k},
                                          {{left.as<T>(), k, 1, sizes.rows * k},
                                           {right.as<T>(), right_transposed ? 1 : n, right_transposed ? k : 1, k * n},
                                           {out.as<T>(), n, 1, sizes.rows * n},

@@ -62,9 +62,10 @@ struct searchsorted {
       kernels::parallel_for<Target>(host.threads, self.numel(), 16, [&](index_t first, index_t last) {
         for (index_t count = 0; first < last; first += count) {
           count = std::min({kernels::block_size<Target>, last - first, sharing - first % sharing});
-          T buffer[kernels::block_size<Target>];
+          T x[kernels::block_size<Target>];
           std::int64_t places[kernels::block_size<Target>];
-          const T* x = kernels::view_elements<Target>(buffer, kernels::element_at(self, first), self.type, count);
+          kernels::load_elements<Target>(x, kernels::element_at(self, first), self.type, count);
+          if (self.type != common) kernels::round_elements<Target>(x, common, count);
           const index_t origin = first / sharing * length;
           const std::int64_t* order = sorter != nullptr ? sorter->as<std::int64_t>() + origin : nullptr;
           kernels::with_reader<Target, T>(sequence, [&](const auto read) {

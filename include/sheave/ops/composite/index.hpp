@@ -59,7 +59,19 @@ struct index_fill {
   }
 };
 
-using index_fill_scalar = renamed<"index_fill.int_Scalar", index_fill>;
+struct index_fill_scalar {
+  static constexpr std::string_view name = "aten.index_fill.int_Scalar";
+
+  sheave::value self;
+  std::int64_t dim = 0;
+  sheave::value index;
+  scalar value;
+  SHEAVE_ARGUMENTS(self, dim, index, value)
+
+  [[nodiscard]] sheave::value decompose(emitting<index_fill> b) const {
+    return b(index_fill{self, dim, index, b.number(value, self.element())});
+  }
+};
 
 struct index_reduce {
   static constexpr std::string_view name = "aten.index_reduce.default";
@@ -95,7 +107,20 @@ struct scatter_reduce_old {
   }
 };
 
-using scatter_value_reduce = renamed<"scatter.value_reduce", scatter_reduce_old, "self, dim, index, value, reduce">;
+struct scatter_value_reduce {
+  static constexpr std::string_view name = "aten.scatter.value_reduce";
+
+  sheave::value self;
+  std::int64_t dim = 0;
+  sheave::value index;
+  scalar value;
+  std::string reduce;
+  SHEAVE_ARGUMENTS(self, dim, index, value, reduce)
+
+  [[nodiscard]] sheave::value decompose(emitting<scatter_reduce_old> b) const {
+    return b(scatter_reduce_old{self, dim, index, b.number(value, self.element()), reduce});
+  }
+};
 
 struct take {
   static constexpr std::string_view name = "aten.take.default";

@@ -2,11 +2,13 @@
 
 // Products that come down to `mm`, `addmm` and `bmm`.
 
+#include <concepts>
 #include <cstdint>
 #include <string_view>
 #include <vector>
 
 #include "sheave/ops/composite/view.hpp"
+#include "sheave/ops/core/creation.hpp"
 #include "sheave/ops/core/product.hpp"
 #include "sheave/ops/core/reduction.hpp"
 
@@ -128,6 +130,16 @@ struct summed_batches {
   }
 };
 
+/// Whether PyTorch leaves this product to BLAS.
+template <class Product>
+bool reaches_blas(const Product& factors) {
+  if constexpr (std::same_as<Product, bmm>) {
+    return (factors.self.size(-2) * factors.self.size(-1) * factors.mat2.size(-1) >= 400).possible();
+  } else {
+    return !std::same_as<Product, outer>;
+  }
+}
+
 }  // namespace detail
 
 /// `beta * self + alpha * Product{left, right}`.
@@ -143,7 +155,7 @@ struct added_product {
 
   using product_ops = std::conditional_t<op_type<Product>, Product, op_list<permute, view, mm>>;
 
-  [[nodiscard]] value decompose(emitting<product_ops, add, mul, to_copy> b) const {
+  [[nodiscard]] value decompose(emitting<product_ops, full, add, mul, to_copy> b) const {
     // A product of halves may overflow, where it would not once it is scaled.
     const auto factor = [&](value x) { return alpha.is(1) ? x : widen(b, x); };
     const Product product{factor(left), factor(right)};
@@ -153,6 +165,8 @@ struct added_product {
     } else {
       term = product.decompose(b);
     }
+    if (detail::blas_skips_product(alpha, left.element()) && detail::reaches_blas(product))
+      term = b(full{term.shape(), 0, term.element()});
     return cast(b, detail::scaled_sum_of(b, self, term, beta, alpha),
                 promote(self.element(), promote(left.element(), right.element())));
   }

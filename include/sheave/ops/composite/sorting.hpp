@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "sheave/ops/composite/arithmetic.hpp"
 #include "sheave/ops/composite/formula.hpp"
 #include "sheave/ops/composite/renamed.hpp"
 
@@ -189,7 +190,7 @@ struct quantile_of {
   std::string interpolation = "linear";
   SHEAVE_ARGUMENTS(self, q, dim, keepdim, interpolation)
 
-  [[nodiscard]] value decompose(formula b) const {
+  [[nodiscard]] value decompose(emitting<formula_ops, lerp> b) const {
     sizes shape = picked_shape(self, dim ? ints{*dim} : ints{}, keepdim);
     ints order = reduced_dims({}, self.rank());
     if (dim && !order.empty())
@@ -210,7 +211,7 @@ struct quantile_of {
               "' is unknown");
       const term below = at(rank);
       const term share = interpolation == "linear" ? rank - rank.then<floor>() : rank.number(0.5);
-      return below + (at(rank.then<ceil>()) - below) * share;
+      return below.of(b(lerp{below, at(rank.then<ceil>()), share}));
     }();
     if (q.rank() > 0) shape.insert(shape.begin(), q.numel());
     return result.then<permute>(ints{1, 0}).shaped(shape);

@@ -57,7 +57,16 @@ inline term log_of_sum(term x, term y, double log_base) {
 }
 inline term logaddexp(term x, term y) { return log_of_sum(x, y, 1); }
 inline term logaddexp2(term x, term y) { return log_of_sum(x, y, std::numbers::ln2); }
-inline term ldexp(term x, term y) { return x * exp2(y); }
+
+/// `x` times two to a whole `exponent`, which may itself be out of range. The last of the three steps is the largest,
+/// so that a tiny result is rounded only once.
+inline term scaled_by_power_of_two(term x, term exponent) {
+  const int reach = x.element() == f64 ? 1000 : 120;
+  const term last = exponent.then<clamp>(-reach, reach);
+  const term last_two = exponent.then<clamp>(-2 * reach, 2 * reach);
+  const term all = exponent.then<clamp>(-3 * reach, 3 * reach);
+  return x * exp2(all - last_two) * exp2(last_two - last) * exp2(last);
+}
 
 }  // namespace formulas
 
@@ -74,7 +83,25 @@ using special_xlog1py = binary_formula<"special_xlog1py.default", yields::floati
 using hypot = binary_formula<"hypot.default", yields::same_floating, formulas::hypot>;
 using logaddexp = binary_formula<"logaddexp.default", yields::same_floating, formulas::logaddexp>;
 using logaddexp2 = binary_formula<"logaddexp2.default", yields::same_floating, formulas::logaddexp2>;
-using ldexp = binary_formula<"ldexp.Tensor", yields::floating, formulas::ldexp>;
+
+struct ldexp {
+  static constexpr std::string_view name = "aten.ldexp.Tensor";
+  static constexpr op_traits traits = trait::pointwise;
+
+  operand self, other;
+  SHEAVE_ARGUMENTS(self, other)
+
+  /// PyTorch calls C's function for a float and an integer. Otherwise it multiplies by a power that may overflow.
+  [[nodiscard]] value decompose(formula b) const {
+    const term x(b, self);
+    if (is_floating(self.element()) && !is_floating(other.element())) {
+      const term wide = x.widened();
+      return formulas::scaled_by_power_of_two(wide, x.of(other).as(i32).as(wide.element())).as(self.element());
+    }
+    const bool base_promotes = is_floating(self.element()) && self.element() != f32;
+    return x * x.of(pow{base_promotes ? operand{x.number(2)} : operand{2.0}, other});
+  }
+};
 
 struct logit {
   static constexpr std::string_view name = "aten.logit.default";
@@ -164,7 +191,7 @@ struct frexp {
     const term guess = choose(ordinary, x.then<abs>().then<log2>().then<floor>() + 1, 0);
     // In two steps, because the power of two itself may be out of range.
     const term half = (guess / 2).then<floor>();
-    const term scaled = formulas::ldexp(formulas::ldexp(x, -half), half - guess);
+    const term scaled = x * formulas::exp2(-half) * formulas::exp2(half - guess);
     const term too_high = ordinary & (scaled.then<abs>() < 0.5);
     return {choose(too_high, scaled * 2, scaled).as(self.element()), (guess - too_high.as(x.element())).as(i32)};
   }

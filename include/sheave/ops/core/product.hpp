@@ -20,6 +20,9 @@ inline tensor_type product_type(value left, value right, std::int64_t rank) {
   return {left.element(), with_size(left.shape(), -1, right.size(-1))};
 }
 
+/// With a zero `alpha` BLAS never reads the factors, so their NaNs do not show. PyTorch multiplies halves itself.
+inline bool blas_skips_product(scalar alpha, dtype element) { return alpha.is(0) && !is_half(element); }
+
 /// One entry for each of `rank` dimensions. ATen lets a single one stand for all.
 template <class List>
 List per_dimension(const List& list, std::int64_t rank, std::string_view role) {
@@ -62,6 +65,8 @@ struct addmm {
   scalar beta = 1;
   scalar alpha = 1;
   SHEAVE_ARGUMENTS(self, mat1, mat2, beta, alpha)
+
+  [[nodiscard]] bool skips_product() const { return detail::blas_skips_product(alpha, mat1.element()); }
 
   [[nodiscard]] tensor_type infer() const {
     tensor_type type = detail::product_type(mat1, mat2, 2);

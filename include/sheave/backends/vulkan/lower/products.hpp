@@ -123,8 +123,9 @@ struct lowering<vulkan, aten::addmm> {
     const gpu::tensor left = b[n->mat1];
     // A zero factor hides even NaNs.
     const gpu::tensor y =
-        n->alpha.is(0) ? b.filled(n.result().shape(), 0, false)
-                       : gpu::times(b.reshaped(gpu::matrix_product(left, b[n->mat2]), n.result().shape()), n->alpha);
+        n->skips_product()
+            ? b.filled(n.result().shape(), 0, false)
+            : gpu::times(b.reshaped(gpu::matrix_product(left, b[n->mat2]), n.result().shape()), n->alpha);
     b.define_narrowed(n, n->beta.is(0) ? y : y + gpu::times(b[n->self], n->beta));
   }
 };
