@@ -57,10 +57,12 @@ def test_guards_are_enforced(tmp_path):
 def test_a_minimum_of_two_is_not_checked(tmp_path, dim):
     def model(x):
         scores = x @ x.t()
-        return scores.softmax(1) @ x + 1, (scores > 0).any(1) * 2.0, (x > 0).any(0) * 2.0, x.reshape(-1), x.sum(0)
+        counts = (x > 0).any(0) * 2.0, (x > 0).sum(0), (scores > 0).sum()
+        return scores.softmax(1) @ x + 1, (scores > 0).any(1) * 2.0, x.reshape(-1), x.sum(0), *counts
 
     calls = [(torch.randn(n, 3),) for n in (4, 1, 0, 9)]
-    check(tmp_path, model, *calls, backends=["portable", "cpu", "vulkan"], dynamic_shapes=shapes({0: dim}))
+    program = check(tmp_path, model, *calls, backends=["portable", "cpu", "vulkan"], dynamic_shapes=shapes({0: dim}))
+    assert not [op for op in inspect(program)["portable_ops"] if "sum" in op]
 
 
 @pytest.mark.parametrize("least", [1, 3])

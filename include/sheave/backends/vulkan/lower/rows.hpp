@@ -112,6 +112,17 @@ inline tensor running_sums(const tensor& given, std::int64_t dim) {
   return g.reshaped(output, x.shape()).permuted(inverse_order(order));
 }
 
+/// The last of the running sums. A row that may be empty gets a zero in front.
+inline tensor integer_sums(const tensor& x, std::int64_t dim, vulkan::builder& b) {
+  tensor rows = x;
+  if ((x.size(dim) < 1).possible()) {
+    const sizes longer = aten::detail::with_size(x.shape(), dim, x.size(dim) + 1);
+    rows = b.copy_of(b.filled(longer, 0, true), identity_order(x.rank()));
+    b.copy(rows.sliced(dim, 1, x.size(dim)), x);
+  }
+  return running_sums(rows, dim).sliced(dim, rows.size(dim) - 1, 1);
+}
+
 /// Where the first largest or smallest element lies along a dimension.
 inline tensor position_along(const tensor& x, std::int64_t dim, bool largest) {
   return over_rows(largest ? rows_mode::position_of_maximum : rows_mode::position_of_minimum, x.at_least(1),
@@ -165,8 +176,7 @@ struct lowering<vulkan, Op> {
   static verdict accepts(node<Op> n) {
     const dtype element = n.result().element();
     if (is_floating(element)) return verdict::accept();
-    if (element == boolean || !(aten::reduced_count(n->self, n->dim) > 0).always())
-      return verdict::reject("it sums floats, or integers in rows that are not empty");
+    if (element == boolean) return verdict::reject("it sums floats and integers");
     return gpu::whole_rows{}(n);
   }
 
@@ -177,7 +187,7 @@ struct lowering<vulkan, Op> {
     tensor x = cast_for(n, n->self, b);
     const sym_int count = count_along(x, dims);
     if (x.integer) {
-      for (const std::int64_t dim : dims) x = running_sums(x, dim).sliced(dim, x.size(dim) - 1, 1);
+      for (const std::int64_t dim : dims) x = integer_sums(x, dim, b);
     } else if (square && square->self == square->other && square->self.element() == f32 &&
                n.result().element() == f32) {
       // As in an RMS norm. The squares are then never stored.
