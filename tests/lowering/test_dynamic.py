@@ -53,20 +53,19 @@ def test_guards_are_enforced(tmp_path):
         assert "assumption" in refusal("run", program, *save_inputs(tmp_path, torch.randn(a), torch.randn(b)))
 
 
-@pytest.mark.parametrize("dim", [Dim.AUTO(max=9), Dim.DYNAMIC(max=9), Dim("n", min=2, max=9)])
-def test_a_minimum_of_two_is_not_checked(tmp_path, dim):
+def test_a_range_from_zero(tmp_path):
     def model(x):
         scores = x @ x.t()
         counts = (x > 0).any(0) * 2.0, (x > 0).sum(0), (scores > 0).sum()
         return scores.softmax(1) @ x + 1, (scores > 0).any(1) * 2.0, x.reshape(-1), x.sum(0), *counts
 
     calls = [(torch.randn(n, 3),) for n in (4, 1, 0, 9)]
-    program = check(tmp_path, model, *calls, backends=["portable", "cpu", "vulkan"], dynamic_shapes=shapes({0: dim}))
+    program = check(tmp_path, model, *calls, backends=["portable", "cpu", "vulkan"], dynamic_shapes=shapes({0: Dim("n", max=9)}))
     assert not [op for op in inspect(program)["portable_ops"] if "sum" in op]
 
 
-@pytest.mark.parametrize("least", [1, 3])
-def test_another_minimum_is_checked(tmp_path, least):
+@pytest.mark.parametrize("least", [1, 2, 3])
+def test_a_minimum_is_checked(tmp_path, least):
     program = check(tmp_path, torch.relu, (torch.randn(4),), dynamic_shapes=shapes({0: Dim("n", min=least, max=9)}))
     assert f"at least {least}" in refusal("run", program, *save_inputs(tmp_path, torch.randn(least - 1)))
 

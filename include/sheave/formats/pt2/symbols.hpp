@@ -25,9 +25,8 @@ class symbol_scope {
       interval& bounds = ranges_[range.key()];
       if (const auto low = range.find("min_val")) bounds.low = low->integer();
       if (const auto high = range.find("max_val")) bounds.high = high->integer();
-      // Tracing treats a size as at least 2, whatever the user said, so torch does not check that minimum. The symbols
-      // that come from data, as `u0` does, are another matter.
-      if (bounds.low == 2 && range.key().find('u') == std::string_view::npos) bounds.low = 0;
+      // The range that `Dim.AUTO` gets only reflects how tracing treats 0 and 1; torch runs such a model with 1.
+      if (bounds == interval{2, interval::infinity} && range.key().starts_with('s')) bounds.low = 1;
     }
   }
 
@@ -38,7 +37,8 @@ class symbol_scope {
       const std::string shown = plain ? label : std::string(name);
       const auto hint = plain ? hint_of(recorded) : std::nullopt;
       interval bounds = bounds_of(name, shown, /*is_size=*/true);
-      bounds.low = std::max<std::int64_t>(bounds.low, 0);
+      // The root of a derived size is given 2 as well, whatever the user said. The derived size has the true range.
+      bounds.low = !plain && bounds.low == 2 ? 0 : std::max<std::int64_t>(bounds.low, 0);
       return known_[name] = table_.symbol(shown, bounds, hint);
     });
   }
