@@ -41,6 +41,7 @@ def test_depthwise_windows(tmp_path):
     cases = [(nn.Conv2d(37, 37, *geometry, groups=37), randn(2, 37, 9, 19)) for geometry in geometries]
     cases += [(nn.Conv2d(16, 16, 5, stride, 2, groups=16), randn(1, 16, 1, 1)) for stride in (1, 2)]
     cases += [(nn.Conv1d(20, 20, size, padding=size // 2, groups=20), randn(2, 20, 50)) for size in (4, 7, 31)]
+    cases += [(nn.Conv1d(150, 150, 31, padding=30, groups=150), randn(1, 150, 200))]
     cases += [(nn.Conv2d(70, 70, size, padding=size // 2, groups=70), randn(1, 70, 6, 7)) for size in (3, 5)]
     cases += [(nn.Conv2d(70, 70, (2, 3), (3, 1), 9, (4, 1), groups=70), randn(1, 70, 6, 43))]
     check_layers(tmp_path, cases)
@@ -128,6 +129,19 @@ def test_squeeze_and_excitation(tmp_path, batch):
 
     model = Function(forward, first=nn.Conv2d(8, 40, 1), project=nn.Conv2d(40, 24, 1))
     check_cpu(tmp_path, model, (randn(batch, 8, 20, 21),))
+
+
+@pytest.mark.parametrize(("around", "after"), [(1, 0), (0, 2), (0, 0)])
+def test_a_gate_that_is_not_finite_leaves_the_padding_alone(tmp_path, around, after):
+    def forward(self, x):
+        x = self.first(x)
+        gate = x.mean((2, 3), keepdim=True).sigmoid()
+        return self.project(x * gate if after == 0 else F.pad(x * gate, (0, after, 0, after)))
+
+    model = Function(forward, first=nn.Conv2d(8, 8, 3, groups=8), project=nn.Conv2d(8, 8, 1, padding=around))
+    x = randn(1, 8, 20, 21)
+    x[0, 1, 2, 3] = torch.nan
+    check_cpu(tmp_path, model, (x,))
 
 
 def inverted_residual(channels, wide, kernel, stride, activation):

@@ -32,12 +32,23 @@ inline std::optional<gated_picture> as_gated(const schedule& plan, const step& m
   return {};
 }
 
-/// A plain 1x1 convolution, with few enough weights.
+/// Whether each pixel of a convolution's result comes from the same pixel of its input alone.
+inline bool is_pointwise(const step& convolution) {
+  const auto is_plain = [&](std::size_t axis) {
+    const sym_int* window = &convolution.integers[4 * axis];
+    return window[0] == 1 && window[1] == 1 && window[2] == 0 &&
+           convolution.result().shape()[axis + 1] == convolution.operands[1]->shape()[axis + 1];
+  };
+  return is_plain(0) && is_plain(1);
+}
+
+/// A convolution with few enough weights, which are not balanced. It has no padding either, since those zeros would
+/// meet a gate that is not finite.
 inline bool takes_gate(const schedule& plan, const step& reader) {
-  if (reader.kind != step_kind::convolution || reader.operands[3] || reader.integers[8] != 0) return false;
+  if (reader.kind != step_kind::convolution || reader.operands[3] || !is_pointwise(reader)) return false;
   const place& in = *reader.operands[1];
   const place& weights = *reader.operands[2];
-  return plan.element_of(weights) == f32 && weights.shape()[0] == 1 && weights.shape()[2] == in.shape().back() &&
+  return plan.element_of(weights) == f32 && weights.shape()[0] == 1 &&
          4 * product(weights.shape()).typical() <= product(in.shape()).typical();
 }
 
