@@ -123,11 +123,13 @@ class planar_depthwise {
       }
       for (index_t tap = 0; tap < count; ++tap) {
         const vector factor = with.weights[tap];
-        SHEAVE_UNROLL for (index_t i = 0; i < together; ++i) sums[i] =
-            fma(vector::load(from[i] + with.offsets[tap]), factor, sums[i]);
+        SHEAVE_UNROLL for (index_t i = 0; i < together; ++i) {
+          sums[i] = fma(vector::load(from[i] + with.offsets[tap]), factor, sums[i]);
+        }
       }
-      SHEAVE_UNROLL for (index_t i = 0; i < together; ++i) lanes[i] == Isa::lanes ? sums[i].store(to[i])
-                                                                                  : sums[i].store(to[i], lanes[i]);
+      SHEAVE_UNROLL for (index_t i = 0; i < together; ++i) {
+        lanes[i] == Isa::lanes ? sums[i].store(to[i]) : sums[i].store(to[i], lanes[i]);
+      }
     }
   }
 

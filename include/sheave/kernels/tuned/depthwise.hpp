@@ -84,7 +84,8 @@ class depthwise_runs {
       index_t source = window_start(down, y);
       for (index_t row = down.kernel; row > 0;
            --row, source += down.dilation, weights += across.kernel * job_.out.channels) {
-        if (is_inside(down, source)) add_taps(job_.in.at(batch, source, left) + channel, inside, weights, count, sums);
+        if (is_inside(down, source))
+          add_taps(job_.in.at(batch, source, 0) + channel, left, inside, weights, count, sums);
       }
     }
     store(sums, job_.out.at(batch, y, x) + channel, job_.out.width - x, count);
@@ -101,22 +102,27 @@ class depthwise_runs {
   }
 
   template <class Count>
-  SHEAVE_INLINE void add_taps(const float* line, std::uint32_t inside, const float* weights, Count count,
+  SHEAVE_INLINE void add_taps(const float* line, index_t left, std::uint32_t inside, const float* weights, Count count,
                               vector (&sums)[Run]) const {
-    const index_t step = job_.in.pixel_stride * (Width == 1 ? job_.shape.x.stride : 1);
+    // The walk starts and ends in the padding, where a pointer may not go.
+    const auto pixel = static_cast<std::uintptr_t>(job_.in.pixel_stride) * sizeof(float);
+    const std::uintptr_t step = pixel * static_cast<std::uintptr_t>(Width == 1 ? job_.shape.x.stride : 1);
+    std::uintptr_t address = reinterpret_cast<std::uintptr_t>(line) + static_cast<std::uintptr_t>(left) * pixel;
     vector taps[Width];
-    SHEAVE_UNROLL for (int tap = 0; tap < Width; ++tap) taps[tap] =
-        vector::load(weights + tap * job_.out.channels, count).pinned();
+    SHEAVE_UNROLL for (int tap = 0; tap < Width; ++tap) {
+      taps[tap] = vector::load(weights + tap * job_.out.channels, count).pinned();
+    }
     keep_in_register(inside);
     SHEAVE_UNROLL for (int i = 0; i < inputs; ++i) {
       if ((inside >> i & 1U) != 0) [[likely]] {
-        const vector input = vector::load(line, count).pinned();
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        const vector input = vector::load(reinterpret_cast<const float*>(address), count).pinned();
         SHEAVE_UNROLL for (int tap = i % Stride; tap < Width; tap += Stride) {
           const int output = (i - tap) / Stride;
           if (i >= tap && output < Run) sums[output] = fma(input, taps[tap], sums[output]);
         }
       }
-      keep_in_register(line += step);
+      keep_in_register(address += step);
     }
   }
 
@@ -180,8 +186,9 @@ auto depthwise_kernel_for(const window_axis& across) {
   };
   const index_t lines = out.batches * out.height;
   const index_t strips = ceil_div(out.channels, strip_width);
-  // Each thread takes what it has just written, if a product came before.
-  if (shares_out_rows(job.in.batches * job.in.height * job.in.width, out.channels, team.threads())) {
+  // Each thread takes what it has just written, if a product came before. A sequence is a single line, though.
+  if (lines >= std::min(strips, team.threads()) &&
+      shares_out_rows(job.in.batches * job.in.height * job.in.width, out.channels, team.threads())) {
     team.split(lines, cycles, 1, [&](index_t line, index_t end) { compute(line, end, 0, out.channels); });
   } else {
     team.split(strips, cycles * lines / strips, 1, [&](index_t strip, index_t end) {

@@ -13,15 +13,16 @@ class narrow_product {
  public:
   static constexpr index_t most_columns = 6;
 
+  /// Whether there are enough rows to repay rearranging the weights, and enough depth to repay summing the lanes.
   static bool suits(const block_product& job, const packed_weights& weights) {
     return job.columns <= most_columns && job.rows >= 24 && job.depth >= panel_width && weights.depth >= 64 &&
            weights.balance == nullptr && tile_columns * weights.depth <= widening_floats;
   }
 
-  /// `job` lies within the panel that starts at `column`.
+  /// `job` lies within the panel that starts at `column`. `room` has `widening_floats`.
   static void multiply(const block_product& job, const packed_weights& weights, index_t column, float* room) {
     for (index_t first = 0; first < job.columns; first += tile_columns) {
-      // A panel is filled up with zeros, so a whole tile can be read.
+      // Columns past the last are still within the panel, and their sums are dropped.
       for (index_t i = 0; i < tile_columns; ++i) {
         load_elements<runtime::hosted_target>(room + i * weights.depth,
                                               weights.at(0, column) + weights.bytes_of(first + i), weights.type,
@@ -47,8 +48,9 @@ class narrow_product {
           SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) rows[r] = job.row_at(std::min(row + r, job.rows - 1), tap);
           simd::for_each_vector<Isa>(job.depth, [&](index_t k, auto count) SHEAVE_INLINE {
             vector weights[tile_columns];
-            SHEAVE_UNROLL for (int c = 0; c < tile_columns; ++c) weights[c] =
-                vector::load(columns + c * depth + tap * job.depth + k, count).pinned();
+            SHEAVE_UNROLL for (int c = 0; c < tile_columns; ++c) {
+              weights[c] = vector::load(columns + c * depth + tap * job.depth + k, count).pinned();
+            }
             SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
               const vector input = vector::load(rows[r] + k, count).pinned();
               SHEAVE_UNROLL for (int c = 0; c < tile_columns; ++c) sums[c][r] = fma(input, weights[c], sums[c][r]);

@@ -64,9 +64,11 @@ class line_group {
     index_t planes;
     index_t depth;
     index_t columns;
-    /// (point, panel, plane, x, 16), (point, plane, x) and (point, pixel, column).
+    /// Where (point, panel, plane, x, 16) starts.
     index_t weights = shared_workspace_floats;
+    /// (pixel, point, column)
     index_t sums;
+    /// (point, plane, x)
     index_t inputs;
     index_t end;
 
@@ -82,9 +84,8 @@ class line_group {
   [[gnu::noinline]] void transform_filter() const {
     simd::dispatch([this]<class Isa>(Isa) SHEAVE_INLINE {
       using vector = simd::floats<Isa>;
-      const auto [down, across] = job_.shape;
       const index_t channels = job_.in.channels;
-      const index_t length = across.kernel * panel_width;
+      const index_t length = job_.shape.x.kernel * panel_width;
       const index_t stride = room_.depth * room_.columns;
       float* to = workspace_ + room_.weights;
       for (index_t column = 0; column < room_.columns; column += panel_width) {
@@ -188,10 +189,11 @@ class line_group {
 
 }  // namespace winograd
 
-/// Whether there are enough pixels to repay transforming the filter.
+/// Whether there are enough pixels to repay transforming the filter, in lines long enough to fill a tile.
 inline bool has_tall_filter(const convolution& job) {
   const index_t height = winograd::line_group::height_for(job);
-  return height > 0 && job.out.height >= height && job.out.height * job.out.width >= 128;
+  return height > 0 && job.out.height >= height && job.out.width >= tile_height &&
+         job.out.height * job.out.width >= 128;
 }
 
 [[gnu::noinline]] inline void convolve_tall_filter(const workers& team, const convolution& job, const epilogue& after) {

@@ -63,8 +63,9 @@ SHEAVE_INLINE inline void multiply_row(const row_pass& given) {
       return job.sums + i / patch_side * sum_stride + i % patch_side * strip_width + lane;
     };
     vector sums[tiles * patch_side];
-    SHEAVE_UNROLL for (int i = 0; i < tiles * patch_side; ++i) sums[i] =
-        job.continues ? vector::load(sum_at(i)) : vector(0.0F);
+    SHEAVE_UNROLL for (int i = 0; i < tiles * patch_side; ++i) {
+      sums[i] = job.continues ? vector::load(sum_at(i)) : vector(0.0F);
+    }
     SHEAVE_UNROLL for (int y = 0; y < Lines; ++y) job.lines[y] += lane;
     float* kept = job.kept + lane;
     for (const float *inputs = job.inputs, *end = inputs + job.depth; inputs != end; ++inputs, kept += panel_width) {
