@@ -42,13 +42,18 @@ inline constexpr float log2_e = 1.44269504F;
 
 namespace detail {
 
-/// The normal distribution's mass beyond `t >= 0`, within 2e-7. It is exactly zero where it no longer changes 1.
+inline constexpr float end_of_tail = 7;
+
+/// The normal distribution's mass beyond `t >= 0`, within 5e-7, and exactly zero from `end_of_tail` on. Its fourth root
+/// is a ratio of short polynomials, which run side by side.
 template <class Isa>
 SHEAVE_INLINE inline floats<Isa> normal_tail(const floats<Isa>& t) {
-  constexpr float limit = 5.75F;
-  const auto log2_tail = polynomial(t, 2.92784334e-05F, -0.000728204439F, 0.00792472344F, -0.0531456806F, -0.458980292F,
-                                    -1.15113389F, -0.999999404F);
-  return select(t > limit, 0.0F, exp2(log2_tail));
+  const auto bounded = at_most(t, end_of_tail);
+  const auto above = polynomial(bounded, 0.000766329413F, -0.00839075707F, 0.00947525335F, 0.120128064F);
+  const auto below =
+      polynomial(bounded, 0.000521712124F, -0.0021281134F, 0.0201830469F, 0.00556811812F, 0.135492871F, 1.0F);
+  const auto root = (end_of_tail - bounded) * above / below;
+  return (root * root) * (root * root);
 }
 
 }  // namespace detail
@@ -111,8 +116,9 @@ SHEAVE_INLINE inline floats<Isa> erf(const floats<Isa>& x) {
 
 template <class Isa>
 SHEAVE_INLINE inline floats<Isa> gelu(const floats<Isa>& x) {
-  const auto tail = detail::normal_tail(abs(x));
-  return x * select(x < 0.0F, tail, 1.0F - tail);
+  // Minus infinity is left to give NaN, as it does in PyTorch.
+  const auto distance = abs(at_most(x, detail::end_of_tail));
+  return at_least(x, 0.0F) - distance * detail::normal_tail(distance);
 }
 
 template <class Isa>
