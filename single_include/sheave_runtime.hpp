@@ -115,6 +115,7 @@ class promotion {
 // Size arithmetic that shape rules and kernels share. `Size` is `sym_int` when lowering and `std::int64_t` on the
 // device, where the caller has bounded the parameters so that nothing overflows.
 
+#include <concepts>
 #include <cstdint>
 
 namespace sheave::kernels {
@@ -122,7 +123,10 @@ namespace sheave::kernels {
 constexpr std::int64_t smaller(std::int64_t a, std::int64_t b) { return a < b ? a : b; }
 constexpr std::int64_t larger(std::int64_t a, std::int64_t b) { return a < b ? b : a; }
 /// For a positive `b`.
-constexpr std::int64_t floor_div(std::int64_t a, std::int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
+template <std::integral Size>
+constexpr Size floor_div(Size a, Size b) { return a / b - (a % b < 0 ? 1 : 0); }
+
+constexpr std::int64_t floor_div(std::int64_t a, std::int64_t b) { return floor_div<std::int64_t>(a, b); }
 
 /// Counts a negative position from the end.
 template <class Size>
@@ -164,7 +168,7 @@ struct sliding_window {
   [[nodiscard]] constexpr Size places(Size input, bool ceil_mode = false) const {
     const Size slack = input + 2 * padding - reach();
     if (!ceil_mode) return floor_div(slack, stride) + 1;
-    return floor_div(smaller(slack + stride - 1, input + padding - 1), stride) + 1;
+    return floor_div(Size(smaller(slack + stride - 1, input + padding - 1)), stride) + 1;
   }
 
   /// The size over which it takes that many places, which a transposed convolution gives.
@@ -172,6 +176,637 @@ struct sliding_window {
 };
 
 }  // namespace sheave::kernels
+
+// ---- sheave/runtime/element.hpp
+
+// The C++ type of each dtype, and conversions between them.
+
+#include <bit>
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+namespace sheave {
+
+/// IEEE binary16, for storage only: arithmetic is done in float.
+struct float16 {
+  std::uint16_t bits;
+
+  static constexpr float16 from(float x) {
+    const auto word = std::bit_cast<std::uint32_t>(x);
+    const std::uint32_t magnitude = word & 0x7fffffffU;
+    std::uint32_t half = 0;
+    if (magnitude > 0x7f800000U) {
+      half = 0x7e00;
+    } else if (magnitude >= 0x47800000U) {
+      half = 0x7c00;
+    } else if (magnitude < 0x38800000U) {
+      // Floats in [0.5, 1) are spaced as subnormal halves are, so the addition does the rounding.
+      half = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3f000000U;
+    } else {
+      half = (magnitude - (112U << 23) + 0xfffU + ((magnitude >> 13) & 1U)) >> 13;
+    }
+    return {static_cast<std::uint16_t>(half | ((word >> 16) & 0x8000U))};
+  }
+
+  [[nodiscard]] constexpr float widen() const {
+    const std::uint32_t magnitude = bits & 0x7fffU;
+    std::uint32_t word = (magnitude << 13) + (112U << 23);
+    if (magnitude >= 0x7c00U) word += 112U << 23;
+    if (magnitude < 0x400U) word = std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+    return std::bit_cast<float>(word | ((bits & 0x8000U) << 16));
+  }
+};
+
+/// The upper half of a float, for storage only.
+struct bfloat16 {
+  std::uint16_t bits;
+
+  static constexpr bfloat16 from(float x) {
+    const auto word = std::bit_cast<std::uint32_t>(x);
+    if ((word & 0x7fffffffU) > 0x7f800000U) return {0x7fc0};
+    return {static_cast<std::uint16_t>((word + 0x7fffU + ((word >> 16) & 1U)) >> 16)};
+  }
+
+  [[nodiscard]] constexpr float widen() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+};
+
+/// A stored bool. Any byte may arrive from a file, which C++'s own `bool` does not allow.
+struct bool8 {
+  std::uint8_t bits;
+
+  static constexpr bool8 from(bool x) { return {static_cast<std::uint8_t>(x)}; }
+  [[nodiscard]] constexpr bool widen() const { return bits != 0; }
+};
+
+template <class T>
+concept storage_only = std::same_as<T, float16> || std::same_as<T, bfloat16> || std::same_as<T, bool8>;
+
+/// Calls `visit(std::type_identity<T>{})` with the element type of `type`.
+template <class Visit>
+constexpr decltype(auto) visit_dtype(dtype type, Visit&& visit) {
+  switch (type) {
+    case u8: return visit(std::type_identity<std::uint8_t>{});
+    case i8: return visit(std::type_identity<std::int8_t>{});
+    case i16: return visit(std::type_identity<std::int16_t>{});
+    case i32: return visit(std::type_identity<std::int32_t>{});
+    case i64: return visit(std::type_identity<std::int64_t>{});
+    case f16: return visit(std::type_identity<float16>{});
+    case f64: return visit(std::type_identity<double>{});
+    case boolean: return visit(std::type_identity<bool8>{});
+    case bf16: return visit(std::type_identity<bfloat16>{});
+    case f32: break;
+  }
+  return visit(std::type_identity<float>{});
+}
+
+template <class T>
+inline constexpr dtype dtype_of = [] {
+  using stored = std::conditional_t<std::same_as<std::remove_cv_t<T>, bool>, bool8, std::remove_cv_t<T>>;
+  for (const dtype type : all_dtypes) {
+    if (visit_dtype(type, []<class U>(std::type_identity<U>) { return std::same_as<stored, U>; })) return type;
+  }
+  __builtin_unreachable();  // Not a constant expression, so a type that is no element type fails to compile.
+}();
+
+/// PyTorch's cast. Integers wrap, and a float beyond int32 or int64 gives its lowest value, as it does on x86.
+template <class To, class From>
+constexpr To convert(From x) {
+  if constexpr (std::same_as<To, From>) {
+    return x;
+  } else if constexpr (storage_only<From>) {
+    return convert<To>(x.widen());
+  } else if constexpr (storage_only<To>) {
+    return To::from(convert<decltype(To{}.widen())>(x));
+  } else if constexpr (std::floating_point<From> && std::integral<To> && !std::same_as<To, bool>) {
+    using wide = std::conditional_t<std::same_as<To, std::int32_t>, std::int32_t, std::int64_t>;
+    constexpr auto lowest = static_cast<From>(std::numeric_limits<wide>::min());
+    return static_cast<To>(static_cast<wide>(x >= lowest && x < -lowest ? x : lowest));
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+}  // namespace sheave
+
+// ---- sheave/runtime/status.hpp
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace sheave::runtime {
+
+enum class errc : std::uint8_t {
+  ok,
+  damaged_program,
+  unsupported,
+  missing_kernel,
+  missing_backend,
+  missing_data,
+  invalid_argument,
+  guard_failed,
+  misaligned,
+  out_of_memory,
+  device_failure,
+};
+
+/// Success, or the cause of a failure. It owns nothing, so reporting an error needs no heap.
+class [[nodiscard]] status {
+ public:
+  constexpr status() = default;
+
+  /// `message` outlives the status. Each `{}` in it stands for the next of the numbers.
+  constexpr status(errc code, const char* message, std::int64_t first = 0, std::int64_t second = 0,
+                   std::int64_t third = 0)
+      : code_(code), message_(message), numbers_{first, second, third} {}
+
+  [[nodiscard]] constexpr bool ok() const { return code_ == errc::ok; }
+  [[nodiscard]] constexpr errc code() const { return code_; }
+  [[nodiscard]] constexpr std::string_view subject() const { return subject_; }
+  [[nodiscard]] constexpr std::int64_t number(std::size_t position) const { return numbers_[position]; }
+
+  /// Names the kernel, backend or key that failed. The innermost name stays. A file keeps a kernel's overload apart.
+  constexpr status about(std::string_view subject, std::string_view overload = {}) const {
+    status named = *this;
+    if (!ok() && subject_.empty()) {
+      named.subject_ = subject;
+      named.overload_ = overload;
+    }
+    return named;
+  }
+
+  /// Passes the text to `put`, one character at a time.
+  template <class Put>
+  constexpr void print(Put&& put) const {
+    for (const char c : subject_) put(c);
+    if (!overload_.empty()) put('.');
+    for (const char c : overload_) put(c);
+    if (!subject_.empty()) put(':'), put(' ');
+    std::size_t used = 0;
+    for (const char* c = message_; *c != '\0'; ++c) {
+      if (c[0] == '{' && c[1] == '}' && used < numbers_.size()) {
+        print_number(numbers_[used++], put);
+        ++c;
+      } else {
+        put(*c);
+      }
+    }
+  }
+
+ private:
+  template <class Put>
+  static constexpr void print_number(std::int64_t number, Put& put) {
+    if (number < 0) put('-');
+    const std::uint64_t magnitude = number < 0 ? 0 - static_cast<std::uint64_t>(number) : number;
+    print_digits(magnitude, 1, put);
+  }
+
+  /// Prints the digits from `place` up, and returns the rest. A 32-bit target would divide by a large library routine.
+  template <class Put>
+  static constexpr std::uint64_t print_digits(std::uint64_t rest, std::uint64_t place, Put& put) {
+    if (rest >= 10 * place) rest = print_digits(rest, 10 * place, put);
+    char digit = '0';
+    for (; rest >= place; rest -= place) ++digit;
+    put(digit);
+    return rest;
+  }
+
+  errc code_ = errc::ok;
+  const char* message_ = "ok";
+  std::string_view subject_;
+  std::string_view overload_;
+  std::array<std::int64_t, 3> numbers_{};
+};
+
+/// Out of line, so that a check costs its caller a compare and a call.
+[[gnu::cold, gnu::noinline]] inline status fail(errc code, const char* message, std::int64_t first = 0,
+                                                std::int64_t second = 0, std::int64_t third = 0) {
+  return {code, message, first, second, third};
+}
+
+[[gnu::cold, gnu::noinline]] inline status invalid(const char* message) { return {errc::invalid_argument, message}; }
+[[gnu::cold, gnu::noinline]] inline status damaged(const char* message) { return {errc::damaged_program, message}; }
+
+}  // namespace sheave::runtime
+
+/// Returns a failed status to the caller.
+#define SHEAVE_TRY(...)                                                                          \
+  do {                                                                                           \
+    if (::sheave::runtime::status sheave_tried = (__VA_ARGS__); !sheave_tried.ok()) [[unlikely]] \
+      return sheave_tried;                                                                       \
+  } while (false)
+
+// ---- sheave/runtime/tensor.hpp
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+
+namespace sheave {
+
+/// Sizes, strides and offsets at run time: the machine's own width, so 32-bit targets need no long division.
+using index_t = std::ptrdiff_t;
+
+inline constexpr std::size_t max_rank = 16;
+
+}  // namespace sheave
+
+namespace sheave::runtime {
+
+using shape_view = std::span<const index_t>;
+
+/// Sizes or strides under construction, held inline. Entries past `max_rank` are dropped.
+class dims {
+ public:
+  constexpr dims() = default;
+  constexpr dims(shape_view items) {
+    for (const index_t item : items) push_back(item);
+  }
+  constexpr dims(std::initializer_list<index_t> items) : dims(shape_view(items.begin(), items.size())) {}
+
+  constexpr void push_back(index_t item) {
+    if (size_ < max_rank) items_[size_++] = item;
+  }
+
+  [[nodiscard]] constexpr std::size_t size() const { return size_; }
+  [[nodiscard]] constexpr index_t& operator[](std::size_t position) { return items_[position]; }
+  [[nodiscard]] constexpr index_t operator[](std::size_t position) const { return items_[position]; }
+  [[nodiscard]] constexpr const index_t* begin() const { return items_.data(); }
+  [[nodiscard]] constexpr const index_t* end() const { return items_.data() + size_; }
+
+ private:
+  std::array<index_t, max_rank> items_{};
+  std::size_t size_ = 0;
+};
+
+constexpr index_t product(shape_view sizes) {
+  index_t count = 1;
+  for (const index_t size : sizes) count *= size;
+  return count;
+}
+
+/// The limits leave kernels room to multiply sizes, strides and element widths without overflow.
+inline constexpr index_t max_size = INT32_MAX;
+inline constexpr index_t max_elements =
+    sizeof(index_t) >= 8 ? static_cast<index_t>(std::int64_t{1} << 48) : PTRDIFF_MAX / 16;
+
+/// The element count, or -1 if a size is negative or too large. The sizes of an empty tensor are limited too.
+constexpr index_t checked_product(shape_view sizes) {
+  index_t count = 1;
+  bool empty = false;
+  for (const index_t size : sizes) {
+    empty = empty || size == 0;
+    if (size < 0 || size > max_size || (size > 0 && __builtin_mul_overflow(count, size, &count)) ||
+        count > max_elements)
+      return -1;
+  }
+  return empty ? 0 : count;
+}
+
+/// Dense row-major elements that someone else owns. Kernels may trust that `data` holds `numel()` of them.
+struct tensor {
+  void* data = nullptr;
+  shape_view sizes = {};
+  dtype type = f32;
+  /// The storage behind `sizes` if they may change from call to call, and how many elements `data` has room for.
+  index_t* dynamic_sizes = nullptr;
+  index_t capacity = 0;
+  /// Its data lies in the program's bytes.
+  bool read_only = false;
+
+  [[nodiscard]] constexpr std::size_t rank() const { return sizes.size(); }
+  [[nodiscard]] constexpr index_t numel() const { return product(sizes); }
+  [[nodiscard]] constexpr std::size_t bytes() const { return static_cast<std::size_t>(numel()) * size_of(type); }
+
+  template <class T>
+  [[nodiscard]] T* as() const {
+    return static_cast<T*>(data);
+  }
+
+  /// Whoever writes a tensor first states the shape that follows from its inputs. A dynamic tensor takes that
+  /// shape and a static one must have it already, so one call both propagates sizes and checks the program.
+  [[gnu::noinline]] status resize(shape_view wanted) {
+    if (read_only) return damaged("a constant is written to");
+    if (wanted.size() != rank()) {
+      return fail(errc::invalid_argument, "expected {} dimensions, got {}", static_cast<std::int64_t>(rank()),
+                  static_cast<std::int64_t>(wanted.size()));
+    }
+    if (dynamic_sizes != nullptr) {
+      const index_t count = checked_product(wanted);
+      if (count < 0) return invalid("a size is negative or too large");
+      if (count > capacity) {
+        return fail(errc::invalid_argument, "{} elements exceed the {} that the program was lowered for", count,
+                    capacity);
+      }
+    }
+    for (std::size_t dim = 0; dim < rank(); ++dim) {
+      if (dynamic_sizes != nullptr) {
+        dynamic_sizes[dim] = wanted[dim];
+      } else if (sizes[dim] != wanted[dim]) {
+        return fail(errc::invalid_argument, "dimension {} must be {}, got {}", static_cast<std::int64_t>(dim),
+                    sizes[dim], wanted[dim]);
+      }
+    }
+    return {};
+  }
+
+  /// Becomes a view of `source` in the given shape.
+  status alias(const tensor& source, shape_view wanted) {
+    if (type != source.type || checked_product(wanted) != source.numel())
+      return invalid("a view differs from its base in dtype or size");
+    tensor view{source.data, sizes, type, dynamic_sizes,
+                source.dynamic_sizes != nullptr ? source.capacity : source.numel()};
+    SHEAVE_TRY(view.resize(wanted));
+    view.read_only = source.read_only;
+    *this = view;
+    return {};
+  }
+};
+
+}  // namespace sheave::runtime
+
+// ---- sheave/kernels/simd/instruction_set.hpp
+
+// Instruction-set policies. A kernel is written once over `floats<Isa>` and inlined into `Isa::enter`, the only
+// place that is compiled for that processor, so a header-only library needs no compiler flags.
+//
+// Primitives take registers by reference, since a vector passed by value travels differently in each instruction set.
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+/// Marks a function or lambda that handles vectors, so that it takes on its caller's instruction set.
+#define SHEAVE_INLINE __attribute__((always_inline))
+
+namespace sheave::kernels::simd {
+
+template <index_t Lanes>
+struct registers;
+
+template <>
+struct registers<1> {
+  using reals = float __attribute__((vector_size(4)));
+  using integers = std::int32_t __attribute__((vector_size(4)));
+};
+
+template <>
+struct registers<4> {
+  using reals = float __attribute__((vector_size(16)));
+  using integers = std::int32_t __attribute__((vector_size(16)));
+};
+
+template <>
+struct registers<8> {
+  using reals = float __attribute__((vector_size(32)));
+  using integers = std::int32_t __attribute__((vector_size(32)));
+};
+
+template <>
+struct registers<16> {
+  using reals = float __attribute__((vector_size(64)));
+  using integers = std::int32_t __attribute__((vector_size(64)));
+};
+
+/// Every primitive on the compiler's vector extensions. A policy hides those that its processor does better.
+template <index_t Lanes>
+struct generic {
+  static constexpr index_t lanes = Lanes;
+  /// How many registers wide a matrix product's tile is.
+  static constexpr int tile_vectors = 2;
+
+  using reals = typename registers<Lanes>::reals;
+  using integers = typename registers<Lanes>::integers;
+  using mask = integers;
+
+  template <class Body>
+  [[gnu::noinline]] static void enter(const Body& body) {
+    body(generic{});
+  }
+
+  SHEAVE_INLINE static void broadcast(reals& out, float x) { out = x - reals{}; }
+  SHEAVE_INLINE static void multiply_add(reals& sum, const reals& a, const reals& b) { sum += a * b; }
+  SHEAVE_INLINE static void raise(reals& x, const reals& floor) { x = floor > x ? floor : x; }
+  SHEAVE_INLINE static void lower(reals& x, const reals& ceiling) { x = ceiling < x ? ceiling : x; }
+  SHEAVE_INLINE static void less(mask& out, const reals& a, const reals& b) { out = a < b; }
+  SHEAVE_INLINE static void equal(mask& out, const reals& a, const reals& b) { out = a == b; }
+  SHEAVE_INLINE static void blend(reals& x, const mask& where, const reals& other) { x = where ? other : x; }
+
+  SHEAVE_INLINE static void pin([[maybe_unused]] reals& x) {
+#if defined(__x86_64__)
+    if constexpr (Lanes == 4) asm("" : "+x"(x));
+#elif defined(__aarch64__)
+    if constexpr (Lanes == 4) asm("" : "+w"(x));
+#else
+    asm("" : "+m"(x));
+#endif
+  }
+
+  SHEAVE_INLINE static void square_root(reals& x) {
+    for (index_t lane = 0; lane < lanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  }
+
+  /// Leaves a fraction from 0 to 1, and the rest of `x` as an exponent for `scale`.
+  SHEAVE_INLINE static void split(reals& fraction, reals& x) {
+    constexpr float shifter = 0x1.8p23F;
+    raise(x, -200.0F - reals{});
+    lower(x, 200.0F - reals{});
+    const reals whole = x - 0.5F + shifter - shifter;
+    fraction = x - whole;
+    x = whole;
+  }
+
+  /// `x * 2^exponent`, for a whole exponent of at most 250 either way. Two factors reach subnormals and infinity.
+  SHEAVE_INLINE static void scale(reals& x, const reals& exponent) {
+    constexpr float shifter = 0x1.8p23F;
+    const integers whole = (reinterpret_cast<integers>(exponent + shifter) + 254) & 0x1ff;
+    const integers half = whole >> 1;
+    x = x * reinterpret_cast<reals>(half << 23) * reinterpret_cast<reals>(((whole - half) & 0xff) << 23);
+  }
+
+  SHEAVE_INLINE static void load_first(reals& out, const float* from, index_t count) {
+    out = reals{};
+    for (index_t lane = 0; lane < count; ++lane) out[lane] = from[lane];
+  }
+
+  SHEAVE_INLINE static void store_first(float* to, const reals& x, index_t count) {
+    for (index_t lane = 0; lane < count; ++lane) to[lane] = x[lane];
+  }
+
+  template <storage_only Half>
+  SHEAVE_INLINE static void widen(reals& out, const Half* from) {
+    for (index_t lane = 0; lane < lanes; ++lane) out[lane] = from[lane].widen();
+  }
+};
+
+/// For the smallest code.
+using scalar = generic<1>;
+/// Whatever the compiler's own target has.
+using plain = generic<4>;
+
+#if defined(__x86_64__)
+
+#define SHEAVE_AVX2 __attribute__((target("avx2,fma,f16c")))
+#define SHEAVE_AVX512 __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,f16c")))
+
+struct avx2 : generic<8> {
+  template <class Body>
+  [[gnu::noinline, gnu::flatten]] SHEAVE_AVX2 static void enter(const Body& body) {
+    body(avx2{});
+  }
+
+  SHEAVE_AVX2 static void broadcast(reals& out, float x) { out = _mm256_set1_ps(x); }
+  SHEAVE_AVX2 static void multiply_add(reals& sum, const reals& a, const reals& b) { sum = _mm256_fmadd_ps(a, b, sum); }
+  SHEAVE_AVX2 static void raise(reals& x, const reals& floor) { x = _mm256_max_ps(floor, x); }
+  SHEAVE_AVX2 static void lower(reals& x, const reals& ceiling) { x = _mm256_min_ps(ceiling, x); }
+  SHEAVE_AVX2 static void less(mask& out, const reals& a, const reals& b) { out = a < b; }
+  SHEAVE_AVX2 static void equal(mask& out, const reals& a, const reals& b) { out = a == b; }
+  SHEAVE_AVX2 static void square_root(reals& x) { x = _mm256_sqrt_ps(x); }
+
+  /// Through a copy, or GCC stores the register to the stack as well.
+  SHEAVE_AVX2 static void pin(reals& x) {
+    reals copy = x;
+    asm("" : "+x"(copy));
+    x = copy;
+  }
+
+  SHEAVE_AVX2 static void blend(reals& x, const mask& where, const reals& other) {
+    x = _mm256_blendv_ps(x, other, reinterpret_cast<reals>(where));
+  }
+
+  SHEAVE_AVX2 static void load_first(reals& out, const float* from, index_t count) {
+    out = _mm256_maskload_ps(from, first(count));
+  }
+
+  SHEAVE_AVX2 static void store_first(float* to, const reals& x, index_t count) {
+    _mm256_maskstore_ps(to, first(count), x);
+  }
+
+  SHEAVE_AVX2 static void narrow(float16* to, const reals& x) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+  }
+
+  SHEAVE_AVX2 static void widen(reals& out, const float16* from) {
+    out = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  }
+
+  SHEAVE_AVX2 static void widen(reals& out, const bfloat16* from) {
+    const __m256i words = _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+    out = _mm256_castsi256_ps(_mm256_slli_epi32(words, 16));
+  }
+
+ private:
+  SHEAVE_AVX2 static __m256i first(index_t count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  }
+};
+
+// The masked forms stand in for the plain ones, whose undefined operand GCC 12 reports as uninitialized.
+struct avx512 : generic<16> {
+  static constexpr int tile_vectors = 4;
+  using mask = __mmask16;
+
+  template <class Body>
+  [[gnu::noinline, gnu::flatten]] SHEAVE_AVX512 static void enter(const Body& body) {
+    body(avx512{});
+  }
+
+  SHEAVE_AVX512 static void broadcast(reals& out, float x) { out = _mm512_set1_ps(x); }
+  SHEAVE_AVX512 static void raise(reals& x, const reals& floor) { x = _mm512_maskz_max_ps(all, floor, x); }
+  SHEAVE_AVX512 static void lower(reals& x, const reals& ceiling) { x = _mm512_maskz_min_ps(all, ceiling, x); }
+  SHEAVE_AVX512 static void less(mask& out, const reals& a, const reals& b) { out = _mm512_cmplt_ps_mask(a, b); }
+  SHEAVE_AVX512 static void equal(mask& out, const reals& a, const reals& b) { out = _mm512_cmpeq_ps_mask(a, b); }
+  SHEAVE_AVX512 static void square_root(reals& x) { x = _mm512_maskz_sqrt_ps(all, x); }
+  SHEAVE_AVX512 static void scale(reals& x, const reals& exponent) { x = _mm512_maskz_scalef_ps(all, x, exponent); }
+
+  /// Scaling rounds its exponent down by itself.
+  SHEAVE_AVX512 static void split(reals& fraction, reals& x) {
+    fraction = _mm512_maskz_reduce_ps(all, x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  }
+
+  SHEAVE_AVX512 static void multiply_add(reals& sum, const reals& a, const reals& b) {
+    sum = _mm512_fmadd_ps(a, b, sum);
+  }
+
+  SHEAVE_AVX512 static void pin(reals& x) {
+    reals copy = x;
+    asm("" : "+v"(copy));
+    x = copy;
+  }
+
+  SHEAVE_AVX512 static void blend(reals& x, const mask& where, const reals& other) {
+    x = _mm512_mask_blend_ps(where, x, other);
+  }
+
+  SHEAVE_AVX512 static void load_first(reals& out, const float* from, index_t count) {
+    out = _mm512_maskz_loadu_ps(first(count), from);
+  }
+
+  SHEAVE_AVX512 static void store_first(float* to, const reals& x, index_t count) {
+    _mm512_mask_storeu_ps(to, first(count), x);
+  }
+
+  SHEAVE_AVX512 static void narrow(float16* to, const reals& x) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_maskz_cvtps_ph(all, x, _MM_FROUND_TO_NEAREST_INT));
+  }
+
+  SHEAVE_AVX512 static void widen(reals& out, const float16* from) {
+    out = _mm512_maskz_cvtph_ps(all, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+  }
+
+  SHEAVE_AVX512 static void widen(reals& out, const bfloat16* from) {
+    const __m512i words = _mm512_maskz_cvtepu16_epi32(all, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+    out = _mm512_castsi512_ps(_mm512_maskz_slli_epi32(all, words, 16));
+  }
+
+ private:
+  static constexpr mask all = 0xffff;
+  static constexpr mask first(index_t count) { return static_cast<mask>((1U << count) - 1); }
+};
+
+#undef SHEAVE_AVX2
+#undef SHEAVE_AVX512
+
+#elif defined(__aarch64__)
+
+struct neon : generic<4> {
+  static constexpr int tile_vectors = 4;
+
+  template <class Body>
+  [[gnu::noinline]] static void enter(const Body& body) {
+    body(neon{});
+  }
+
+  SHEAVE_INLINE static void multiply_add(reals& sum, const reals& a, const reals& b) { sum = vfmaq_f32(sum, a, b); }
+  SHEAVE_INLINE static void square_root(reals& x) { x = vsqrtq_f32(x); }
+
+  SHEAVE_INLINE static void narrow(float16* to, const reals& x) {
+    vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(x)));
+  }
+
+  SHEAVE_INLINE static void widen(reals& out, const float16* from) {
+    out = vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
+  }
+
+  SHEAVE_INLINE static void widen(reals& out, const bfloat16* from) {
+    out = vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(&from->bits), 16));
+  }
+};
+
+#endif
+
+}  // namespace sheave::kernels::simd
 
 // ---- sheave/runtime/executor.hpp
 
@@ -360,119 +995,6 @@ inline constexpr auto joined = [] {
 
 }  // namespace sheave
 
-// ---- sheave/runtime/element.hpp
-
-// The C++ type of each dtype, and conversions between them.
-
-#include <bit>
-#include <concepts>
-#include <cstdint>
-#include <limits>
-#include <type_traits>
-
-namespace sheave {
-
-/// IEEE binary16, for storage only: arithmetic is done in float.
-struct float16 {
-  std::uint16_t bits;
-
-  static constexpr float16 from(float x) {
-    const auto word = std::bit_cast<std::uint32_t>(x);
-    const std::uint32_t magnitude = word & 0x7fffffffU;
-    std::uint32_t half = 0;
-    if (magnitude > 0x7f800000U) {
-      half = 0x7e00;
-    } else if (magnitude >= 0x47800000U) {
-      half = 0x7c00;
-    } else if (magnitude < 0x38800000U) {
-      // Floats in [0.5, 1) are spaced as subnormal halves are, so the addition does the rounding.
-      half = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - 0x3f000000U;
-    } else {
-      half = (magnitude - (112U << 23) + 0xfffU + ((magnitude >> 13) & 1U)) >> 13;
-    }
-    return {static_cast<std::uint16_t>(half | ((word >> 16) & 0x8000U))};
-  }
-
-  [[nodiscard]] constexpr float widen() const {
-    const std::uint32_t magnitude = bits & 0x7fffU;
-    std::uint32_t word = (magnitude << 13) + (112U << 23);
-    if (magnitude >= 0x7c00U) word += 112U << 23;
-    if (magnitude < 0x400U) word = std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
-    return std::bit_cast<float>(word | ((bits & 0x8000U) << 16));
-  }
-};
-
-/// The upper half of a float, for storage only.
-struct bfloat16 {
-  std::uint16_t bits;
-
-  static constexpr bfloat16 from(float x) {
-    const auto word = std::bit_cast<std::uint32_t>(x);
-    if ((word & 0x7fffffffU) > 0x7f800000U) return {0x7fc0};
-    return {static_cast<std::uint16_t>((word + 0x7fffU + ((word >> 16) & 1U)) >> 16)};
-  }
-
-  [[nodiscard]] constexpr float widen() const { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
-};
-
-/// A stored bool. Any byte may arrive from a file, which C++'s own `bool` does not allow.
-struct bool8 {
-  std::uint8_t bits;
-
-  static constexpr bool8 from(bool x) { return {static_cast<std::uint8_t>(x)}; }
-  [[nodiscard]] constexpr bool widen() const { return bits != 0; }
-};
-
-template <class T>
-concept storage_only = std::same_as<T, float16> || std::same_as<T, bfloat16> || std::same_as<T, bool8>;
-
-/// Calls `visit(std::type_identity<T>{})` with the element type of `type`.
-template <class Visit>
-constexpr decltype(auto) visit_dtype(dtype type, Visit&& visit) {
-  switch (type) {
-    case u8: return visit(std::type_identity<std::uint8_t>{});
-    case i8: return visit(std::type_identity<std::int8_t>{});
-    case i16: return visit(std::type_identity<std::int16_t>{});
-    case i32: return visit(std::type_identity<std::int32_t>{});
-    case i64: return visit(std::type_identity<std::int64_t>{});
-    case f16: return visit(std::type_identity<float16>{});
-    case f64: return visit(std::type_identity<double>{});
-    case boolean: return visit(std::type_identity<bool8>{});
-    case bf16: return visit(std::type_identity<bfloat16>{});
-    case f32: break;
-  }
-  return visit(std::type_identity<float>{});
-}
-
-template <class T>
-inline constexpr dtype dtype_of = [] {
-  using stored = std::conditional_t<std::same_as<std::remove_cv_t<T>, bool>, bool8, std::remove_cv_t<T>>;
-  for (const dtype type : all_dtypes) {
-    if (visit_dtype(type, []<class U>(std::type_identity<U>) { return std::same_as<stored, U>; })) return type;
-  }
-  __builtin_unreachable();  // Not a constant expression, so a type that is no element type fails to compile.
-}();
-
-/// PyTorch's cast. Integers wrap, and a float beyond int32 or int64 gives its lowest value, as it does on x86.
-template <class To, class From>
-constexpr To convert(From x) {
-  if constexpr (std::same_as<To, From>) {
-    return x;
-  } else if constexpr (storage_only<From>) {
-    return convert<To>(x.widen());
-  } else if constexpr (storage_only<To>) {
-    return To::from(convert<decltype(To{}.widen())>(x));
-  } else if constexpr (std::floating_point<From> && std::integral<To> && !std::same_as<To, bool>) {
-    using wide = std::conditional_t<std::same_as<To, std::int32_t>, std::int32_t, std::int64_t>;
-    constexpr auto lowest = static_cast<From>(std::numeric_limits<wide>::min());
-    return static_cast<To>(static_cast<wide>(x >= lowest && x < -lowest ? x : lowest));
-  } else {
-    return static_cast<To>(x);
-  }
-}
-
-}  // namespace sheave
-
 // ---- sheave/runtime/number.hpp
 
 #include <bit>
@@ -510,238 +1032,6 @@ class number {
 };
 
 }  // namespace sheave
-
-// ---- sheave/runtime/status.hpp
-
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <string_view>
-
-namespace sheave::runtime {
-
-enum class errc : std::uint8_t {
-  ok,
-  damaged_program,
-  unsupported,
-  missing_kernel,
-  missing_backend,
-  missing_data,
-  invalid_argument,
-  guard_failed,
-  misaligned,
-  out_of_memory,
-  device_failure,
-};
-
-/// Success, or the cause of a failure. It owns nothing, so reporting an error needs no heap.
-class [[nodiscard]] status {
- public:
-  constexpr status() = default;
-
-  /// `message` outlives the status. Each `{}` in it stands for the next of the numbers.
-  constexpr status(errc code, const char* message, std::int64_t first = 0, std::int64_t second = 0,
-                   std::int64_t third = 0)
-      : code_(code), message_(message), numbers_{first, second, third} {}
-
-  [[nodiscard]] constexpr bool ok() const { return code_ == errc::ok; }
-  [[nodiscard]] constexpr errc code() const { return code_; }
-  [[nodiscard]] constexpr std::string_view subject() const { return subject_; }
-  [[nodiscard]] constexpr std::int64_t number(std::size_t position) const { return numbers_[position]; }
-
-  /// Names the kernel, backend or key that failed. The innermost name stays. A file keeps a kernel's overload apart.
-  constexpr status about(std::string_view subject, std::string_view overload = {}) const {
-    status named = *this;
-    if (!ok() && subject_.empty()) {
-      named.subject_ = subject;
-      named.overload_ = overload;
-    }
-    return named;
-  }
-
-  /// Passes the text to `put`, one character at a time.
-  template <class Put>
-  constexpr void print(Put&& put) const {
-    for (const char c : subject_) put(c);
-    if (!overload_.empty()) put('.');
-    for (const char c : overload_) put(c);
-    if (!subject_.empty()) put(':'), put(' ');
-    std::size_t used = 0;
-    for (const char* c = message_; *c != '\0'; ++c) {
-      if (c[0] == '{' && c[1] == '}' && used < numbers_.size()) {
-        print_number(numbers_[used++], put);
-        ++c;
-      } else {
-        put(*c);
-      }
-    }
-  }
-
- private:
-  template <class Put>
-  static constexpr void print_number(std::int64_t number, Put& put) {
-    if (number < 0) put('-');
-    const std::uint64_t magnitude = number < 0 ? 0 - static_cast<std::uint64_t>(number) : number;
-    std::uint64_t place = 1;
-    while (magnitude / place >= 10) place *= 10;
-    for (; place != 0; place /= 10) put(static_cast<char>('0' + magnitude / place % 10));
-  }
-
-  errc code_ = errc::ok;
-  const char* message_ = "ok";
-  std::string_view subject_;
-  std::string_view overload_;
-  std::array<std::int64_t, 3> numbers_{};
-};
-
-/// Out of line, so that a check costs its caller a compare and a call.
-[[gnu::cold, gnu::noinline]] inline status fail(errc code, const char* message, std::int64_t first = 0,
-                                                std::int64_t second = 0, std::int64_t third = 0) {
-  return {code, message, first, second, third};
-}
-
-[[gnu::cold, gnu::noinline]] inline status invalid(const char* message) { return {errc::invalid_argument, message}; }
-[[gnu::cold, gnu::noinline]] inline status damaged(const char* message) { return {errc::damaged_program, message}; }
-
-}  // namespace sheave::runtime
-
-/// Returns a failed status to the caller.
-#define SHEAVE_TRY(...)                                                                          \
-  do {                                                                                           \
-    if (::sheave::runtime::status sheave_tried = (__VA_ARGS__); !sheave_tried.ok()) [[unlikely]] \
-      return sheave_tried;                                                                       \
-  } while (false)
-
-// ---- sheave/runtime/tensor.hpp
-
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <initializer_list>
-#include <span>
-
-namespace sheave {
-
-/// Sizes, strides and offsets at run time: the machine's own width, so 32-bit targets need no long division.
-using index_t = std::ptrdiff_t;
-
-inline constexpr std::size_t max_rank = 16;
-
-}  // namespace sheave
-
-namespace sheave::runtime {
-
-using shape_view = std::span<const index_t>;
-
-/// Sizes or strides under construction, held inline. Entries past `max_rank` are dropped.
-class dims {
- public:
-  constexpr dims() = default;
-  constexpr dims(shape_view items) {
-    for (const index_t item : items) push_back(item);
-  }
-  constexpr dims(std::initializer_list<index_t> items) : dims(shape_view(items.begin(), items.size())) {}
-
-  constexpr void push_back(index_t item) {
-    if (size_ < max_rank) items_[size_++] = item;
-  }
-
-  [[nodiscard]] constexpr std::size_t size() const { return size_; }
-  [[nodiscard]] constexpr index_t& operator[](std::size_t position) { return items_[position]; }
-  [[nodiscard]] constexpr index_t operator[](std::size_t position) const { return items_[position]; }
-  [[nodiscard]] constexpr const index_t* begin() const { return items_.data(); }
-  [[nodiscard]] constexpr const index_t* end() const { return items_.data() + size_; }
-
- private:
-  std::array<index_t, max_rank> items_{};
-  std::size_t size_ = 0;
-};
-
-constexpr index_t product(shape_view sizes) {
-  index_t count = 1;
-  for (const index_t size : sizes) count *= size;
-  return count;
-}
-
-/// The limits leave kernels room to multiply sizes, strides and element widths without overflow.
-inline constexpr index_t max_size = INT32_MAX;
-inline constexpr index_t max_elements =
-    sizeof(index_t) >= 8 ? static_cast<index_t>(std::int64_t{1} << 48) : PTRDIFF_MAX / 16;
-
-/// The element count, or -1 if a size is negative or too large. The sizes of an empty tensor are limited too.
-constexpr index_t checked_product(shape_view sizes) {
-  index_t count = 1;
-  bool empty = false;
-  for (const index_t size : sizes) {
-    empty = empty || size == 0;
-    if (size < 0 || size > max_size || (size > 0 && __builtin_mul_overflow(count, size, &count)) ||
-        count > max_elements)
-      return -1;
-  }
-  return empty ? 0 : count;
-}
-
-/// Dense row-major elements that someone else owns. Kernels may trust that `data` holds `numel()` of them.
-struct tensor {
-  void* data = nullptr;
-  shape_view sizes = {};
-  dtype type = f32;
-  /// The storage behind `sizes` if they may change from call to call, and how many elements `data` has room for.
-  index_t* dynamic_sizes = nullptr;
-  index_t capacity = 0;
-  /// Its data lies in the program's bytes.
-  bool read_only = false;
-
-  [[nodiscard]] constexpr std::size_t rank() const { return sizes.size(); }
-  [[nodiscard]] constexpr index_t numel() const { return product(sizes); }
-  [[nodiscard]] constexpr std::size_t bytes() const { return static_cast<std::size_t>(numel()) * size_of(type); }
-
-  template <class T>
-  [[nodiscard]] T* as() const {
-    return static_cast<T*>(data);
-  }
-
-  /// Whoever writes a tensor first states the shape that follows from its inputs. A dynamic tensor takes that
-  /// shape and a static one must have it already, so one call both propagates sizes and checks the program.
-  [[gnu::noinline]] status resize(shape_view wanted) {
-    if (read_only) return damaged("a constant is written to");
-    if (wanted.size() != rank()) {
-      return fail(errc::invalid_argument, "expected {} dimensions, got {}", static_cast<std::int64_t>(rank()),
-                  static_cast<std::int64_t>(wanted.size()));
-    }
-    if (dynamic_sizes != nullptr) {
-      const index_t count = checked_product(wanted);
-      if (count < 0) return invalid("a size is negative or too large");
-      if (count > capacity) {
-        return fail(errc::invalid_argument, "{} elements exceed the {} that the program was lowered for", count,
-                    capacity);
-      }
-    }
-    for (std::size_t dim = 0; dim < rank(); ++dim) {
-      if (dynamic_sizes != nullptr) {
-        dynamic_sizes[dim] = wanted[dim];
-      } else if (sizes[dim] != wanted[dim]) {
-        return fail(errc::invalid_argument, "dimension {} must be {}, got {}", static_cast<std::int64_t>(dim),
-                    sizes[dim], wanted[dim]);
-      }
-    }
-    return {};
-  }
-
-  /// Becomes a view of `source` in the given shape.
-  status alias(const tensor& source, shape_view wanted) {
-    if (type != source.type || checked_product(wanted) != source.numel())
-      return invalid("a view differs from its base in dtype or size");
-    tensor view{source.data, sizes, type, dynamic_sizes,
-                source.dynamic_sizes != nullptr ? source.capacity : source.numel()};
-    SHEAVE_TRY(view.resize(wanted));
-    view.read_only = source.read_only;
-    *this = view;
-    return {};
-  }
-};
-
-}  // namespace sheave::runtime
 
 // ---- sheave/runtime/value.hpp
 
@@ -993,276 +1283,6 @@ template <class KernelList, class Target = hosted_target>
 inline constexpr auto kernels_of = detail::entries_of<Target>(flatten<KernelList>{});
 
 }  // namespace sheave::runtime
-
-// ---- sheave/kernels/portable/signatures.hpp
-
-// The types in which portable kernels spell their parameters.
-
-namespace sheave::portable {
-
-using runtime::context;
-using runtime::int_list;
-using runtime::kernel_list;
-using runtime::status;
-using runtime::tensor;
-using runtime::unused;
-
-}  // namespace sheave::portable
-
-// ---- sheave/kernels/simd/instruction_set.hpp
-
-// Instruction-set policies. A kernel is written once over `floats<Isa>` and inlined into `Isa::enter`, the only
-// place that is compiled for that processor, so a header-only library needs no compiler flags.
-//
-// Primitives take registers by reference, since a vector passed by value travels differently in each instruction set.
-
-#include <bit>
-#include <cstdint>
-#include <cstring>
-
-#if defined(__x86_64__)
-#include <immintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
-
-/// Marks a function or lambda that handles vectors, so that it takes on its caller's instruction set.
-#define SHEAVE_INLINE __attribute__((always_inline))
-
-namespace sheave::kernels::simd {
-
-template <index_t Lanes>
-struct registers;
-
-template <>
-struct registers<1> {
-  using reals = float __attribute__((vector_size(4)));
-  using integers = std::int32_t __attribute__((vector_size(4)));
-};
-
-template <>
-struct registers<4> {
-  using reals = float __attribute__((vector_size(16)));
-  using integers = std::int32_t __attribute__((vector_size(16)));
-};
-
-template <>
-struct registers<8> {
-  using reals = float __attribute__((vector_size(32)));
-  using integers = std::int32_t __attribute__((vector_size(32)));
-};
-
-template <>
-struct registers<16> {
-  using reals = float __attribute__((vector_size(64)));
-  using integers = std::int32_t __attribute__((vector_size(64)));
-};
-
-/// Every primitive on the compiler's vector extensions. A policy hides those that its processor does better.
-template <index_t Lanes>
-struct generic {
-  static constexpr index_t lanes = Lanes;
-  /// How many registers wide a matrix product's tile is.
-  static constexpr int tile_vectors = 2;
-
-  using reals = typename registers<Lanes>::reals;
-  using integers = typename registers<Lanes>::integers;
-  using mask = integers;
-
-  template <class Body>
-  [[gnu::noinline]] static void enter(const Body& body) {
-    body(generic{});
-  }
-
-  SHEAVE_INLINE static void broadcast(reals& out, float x) { out = x - reals{}; }
-  SHEAVE_INLINE static void multiply_add(reals& sum, const reals& a, const reals& b) { sum += a * b; }
-  SHEAVE_INLINE static void raise(reals& x, const reals& floor) { x = floor > x ? floor : x; }
-  SHEAVE_INLINE static void lower(reals& x, const reals& ceiling) { x = ceiling < x ? ceiling : x; }
-  SHEAVE_INLINE static void less(mask& out, const reals& a, const reals& b) { out = a < b; }
-  SHEAVE_INLINE static void equal(mask& out, const reals& a, const reals& b) { out = a == b; }
-  SHEAVE_INLINE static void blend(reals& x, const mask& where, const reals& other) { x = where ? other : x; }
-
-  SHEAVE_INLINE static void pin([[maybe_unused]] reals& x) {
-#if defined(__x86_64__)
-    if constexpr (Lanes == 4) asm("" : "+x"(x));
-#elif defined(__aarch64__)
-    if constexpr (Lanes == 4) asm("" : "+w"(x));
-#else
-    asm("" : "+m"(x));
-#endif
-  }
-
-  SHEAVE_INLINE static void square_root(reals& x) {
-    for (index_t lane = 0; lane < lanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
-  }
-
-  /// Leaves a fraction from 0 to 1, and the rest of `x` as an exponent for `scale`.
-  SHEAVE_INLINE static void split(reals& fraction, reals& x) {
-    constexpr float shifter = 0x1.8p23F;
-    raise(x, -200.0F - reals{});
-    lower(x, 200.0F - reals{});
-    const reals whole = x - 0.5F + shifter - shifter;
-    fraction = x - whole;
-    x = whole;
-  }
-
-  /// `x * 2^exponent`, for a whole exponent of at most 250 either way. Two factors reach subnormals and infinity.
-  SHEAVE_INLINE static void scale(reals& x, const reals& exponent) {
-    constexpr float shifter = 0x1.8p23F;
-    const integers whole = (reinterpret_cast<integers>(exponent + shifter) + 254) & 0x1ff;
-    const integers half = whole >> 1;
-    x = x * reinterpret_cast<reals>(half << 23) * reinterpret_cast<reals>(((whole - half) & 0xff) << 23);
-  }
-
-  SHEAVE_INLINE static void load_first(reals& out, const float* from, index_t count) {
-    out = reals{};
-    for (index_t lane = 0; lane < count; ++lane) out[lane] = from[lane];
-  }
-
-  SHEAVE_INLINE static void store_first(float* to, const reals& x, index_t count) {
-    for (index_t lane = 0; lane < count; ++lane) to[lane] = x[lane];
-  }
-
-  template <storage_only Half>
-  SHEAVE_INLINE static void widen(reals& out, const Half* from) {
-    for (index_t lane = 0; lane < lanes; ++lane) out[lane] = from[lane].widen();
-  }
-};
-
-/// For the smallest code.
-using scalar = generic<1>;
-/// Whatever the compiler's own target has.
-using plain = generic<4>;
-
-#if defined(__x86_64__)
-
-#define SHEAVE_AVX2 __attribute__((target("avx2,fma,f16c")))
-#define SHEAVE_AVX512 __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,f16c")))
-
-struct avx2 : generic<8> {
-  template <class Body>
-  [[gnu::noinline, gnu::flatten]] SHEAVE_AVX2 static void enter(const Body& body) {
-    body(avx2{});
-  }
-
-  SHEAVE_AVX2 static void broadcast(reals& out, float x) { out = _mm256_set1_ps(x); }
-  SHEAVE_AVX2 static void multiply_add(reals& sum, const reals& a, const reals& b) { sum = _mm256_fmadd_ps(a, b, sum); }
-  SHEAVE_AVX2 static void raise(reals& x, const reals& floor) { x = _mm256_max_ps(floor, x); }
-  SHEAVE_AVX2 static void lower(reals& x, const reals& ceiling) { x = _mm256_min_ps(ceiling, x); }
-  SHEAVE_AVX2 static void less(mask& out, const reals& a, const reals& b) { out = a < b; }
-  SHEAVE_AVX2 static void equal(mask& out, const reals& a, const reals& b) { out = a == b; }
-  SHEAVE_AVX2 static void pin(reals& x) { asm("" : "+x"(x)); }
-  SHEAVE_AVX2 static void square_root(reals& x) { x = _mm256_sqrt_ps(x); }
-
-  SHEAVE_AVX2 static void blend(reals& x, const mask& where, const reals& other) {
-    x = _mm256_blendv_ps(x, other, reinterpret_cast<reals>(where));
-  }
-
-  SHEAVE_AVX2 static void load_first(reals& out, const float* from, index_t count) {
-    out = _mm256_maskload_ps(from, first(count));
-  }
-
-  SHEAVE_AVX2 static void store_first(float* to, const reals& x, index_t count) {
-    _mm256_maskstore_ps(to, first(count), x);
-  }
-
-  SHEAVE_AVX2 static void widen(reals& out, const float16* from) {
-    out = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
-  }
-
-  SHEAVE_AVX2 static void widen(reals& out, const bfloat16* from) {
-    const __m256i words = _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
-    out = _mm256_castsi256_ps(_mm256_slli_epi32(words, 16));
-  }
-
- private:
-  SHEAVE_AVX2 static __m256i first(index_t count) {
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-  }
-};
-
-// The masked forms stand in for the plain ones, whose undefined operand GCC 12 reports as uninitialized.
-struct avx512 : generic<16> {
-  static constexpr int tile_vectors = 4;
-  using mask = __mmask16;
-
-  template <class Body>
-  [[gnu::noinline, gnu::flatten]] SHEAVE_AVX512 static void enter(const Body& body) {
-    body(avx512{});
-  }
-
-  SHEAVE_AVX512 static void broadcast(reals& out, float x) { out = _mm512_set1_ps(x); }
-  SHEAVE_AVX512 static void raise(reals& x, const reals& floor) { x = _mm512_maskz_max_ps(all, floor, x); }
-  SHEAVE_AVX512 static void lower(reals& x, const reals& ceiling) { x = _mm512_maskz_min_ps(all, ceiling, x); }
-  SHEAVE_AVX512 static void less(mask& out, const reals& a, const reals& b) { out = _mm512_cmplt_ps_mask(a, b); }
-  SHEAVE_AVX512 static void equal(mask& out, const reals& a, const reals& b) { out = _mm512_cmpeq_ps_mask(a, b); }
-  SHEAVE_AVX512 static void pin(reals& x) { asm("" : "+v"(x)); }
-  SHEAVE_AVX512 static void square_root(reals& x) { x = _mm512_maskz_sqrt_ps(all, x); }
-  SHEAVE_AVX512 static void scale(reals& x, const reals& exponent) { x = _mm512_maskz_scalef_ps(all, x, exponent); }
-
-  /// Scaling rounds its exponent down by itself.
-  SHEAVE_AVX512 static void split(reals& fraction, reals& x) {
-    fraction = _mm512_maskz_reduce_ps(all, x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
-  }
-
-  SHEAVE_AVX512 static void multiply_add(reals& sum, const reals& a, const reals& b) {
-    sum = _mm512_fmadd_ps(a, b, sum);
-  }
-
-  SHEAVE_AVX512 static void blend(reals& x, const mask& where, const reals& other) {
-    x = _mm512_mask_blend_ps(where, x, other);
-  }
-
-  SHEAVE_AVX512 static void load_first(reals& out, const float* from, index_t count) {
-    out = _mm512_maskz_loadu_ps(first(count), from);
-  }
-
-  SHEAVE_AVX512 static void store_first(float* to, const reals& x, index_t count) {
-    _mm512_mask_storeu_ps(to, first(count), x);
-  }
-
-  SHEAVE_AVX512 static void widen(reals& out, const float16* from) {
-    out = _mm512_maskz_cvtph_ps(all, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
-  }
-
-  SHEAVE_AVX512 static void widen(reals& out, const bfloat16* from) {
-    const __m512i words = _mm512_maskz_cvtepu16_epi32(all, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
-    out = _mm512_castsi512_ps(_mm512_maskz_slli_epi32(all, words, 16));
-  }
-
- private:
-  static constexpr mask all = 0xffff;
-  static constexpr mask first(index_t count) { return static_cast<mask>((1U << count) - 1); }
-};
-
-#undef SHEAVE_AVX2
-#undef SHEAVE_AVX512
-
-#elif defined(__aarch64__)
-
-struct neon : generic<4> {
-  static constexpr int tile_vectors = 4;
-
-  template <class Body>
-  [[gnu::noinline]] static void enter(const Body& body) {
-    body(neon{});
-  }
-
-  SHEAVE_INLINE static void multiply_add(reals& sum, const reals& a, const reals& b) { sum = vfmaq_f32(sum, a, b); }
-  SHEAVE_INLINE static void square_root(reals& x) { x = vsqrtq_f32(x); }
-
-  SHEAVE_INLINE static void widen(reals& out, const float16* from) {
-    out = vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
-  }
-
-  SHEAVE_INLINE static void widen(reals& out, const bfloat16* from) {
-    out = vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(&from->bits), 16));
-  }
-};
-
-#endif
-
-}  // namespace sheave::kernels::simd
 
 // ---- sheave/kernels/simd/dispatch.hpp
 
@@ -1518,6 +1538,20 @@ class floats {
     return fold<lanes / 2>([](const floats& a, const floats& b) SHEAVE_INLINE { return a + b; });
   }
 
+  /// Each of the registers' sums, in a lane of its own. Lanes past the last are zero.
+  template <std::size_t Count, std::size_t First = 0, std::size_t Step = 1>
+  SHEAVE_INLINE static floats sums_of(const floats (&each)[Count]) {
+    if constexpr (First >= Count) {
+      return 0.0F;
+    } else if constexpr (Step == lanes) {
+      return each[First];
+    } else {
+      const floats even = sums_of<Count, First, 2 * Step>(each);
+      const floats odd = sums_of<Count, First + Step, 2 * Step>(each);
+      return interleave<false>(even, odd) + interleave<true>(even, odd);
+    }
+  }
+
   /// Unspecified if a lane is NaN.
   SHEAVE_INLINE float largest() const {
     return fold<lanes / 2>([](const floats& a, const floats& b) SHEAVE_INLINE { return at_least(a, b); });
@@ -1562,6 +1596,58 @@ SHEAVE_INLINE inline void for_each_vector(index_t size, const Body& body) {
 
 /// Unrolls a loop over registers, so that an array of them never reaches memory.
 #define SHEAVE_UNROLL _Pragma("GCC unroll 32")
+
+// ---- sheave/kernels/simd/runs.hpp
+
+// Short copies and fills that stay in line, where a call of the C library would take longer than the work.
+
+#include <utility>
+
+namespace sheave::kernels::simd {
+
+namespace detail {
+
+/// `high` starts at the last lane of `low`, so that nothing is read past the last element that is wanted.
+template <class Isa, std::size_t... Lane>
+SHEAVE_INLINE inline floats<Isa> every_other(const floats<Isa>& low, const floats<Isa>& high,
+                                             std::index_sequence<Lane...>) {
+  return floats<Isa>(__builtin_shufflevector(low.raw, high.raw, (2 * Lane + (2 * Lane >= Isa::lanes ? 1 : 0))...));
+}
+
+}  // namespace detail
+
+/// `to[i] = from[i * stride]`
+template <class Isa>
+SHEAVE_INLINE inline void gather_run(float* to, const float* from, index_t stride, index_t count) {
+  using vector = floats<Isa>;
+  if (stride == 1) {
+    return for_each_vector<Isa>(
+        count, [=](index_t i, auto lanes) SHEAVE_INLINE { vector::load(from + i, lanes).store(to + i, lanes); });
+  }
+  if (count < Isa::lanes || (stride != 2 && stride != -1)) {
+    for (index_t i = 0; i < count; ++i) to[i] = from[i * stride];
+    return;
+  }
+  for (index_t next = 0; next < count; next += Isa::lanes) {
+    // The last register overlaps the one before.
+    const index_t i = next + Isa::lanes <= count ? next : count - Isa::lanes;
+    if (stride == 2) {
+      detail::every_other(vector::load(from + 2 * i), vector::load(from + 2 * i + Isa::lanes - 1),
+                          std::make_index_sequence<Isa::lanes>{})
+          .store(to + i);
+    } else {
+      vector::load(from - i - (Isa::lanes - 1)).template swapped<Isa::lanes - 1>().store(to + i);
+    }
+  }
+}
+
+template <class Isa>
+SHEAVE_INLINE inline void fill_run(float* to, index_t count, float x) {
+  const floats<Isa> filler = floats<Isa>(x).pinned();
+  for_each_vector<Isa>(count, [&](index_t i, auto lanes) SHEAVE_INLINE { filler.store(to + i, lanes); });
+}
+
+}  // namespace sheave::kernels::simd
 
 // ---- sheave/kernels/convert.hpp
 
@@ -1651,6 +1737,9 @@ SHEAVE_INLINE inline index_t convert_groups(To* __restrict to, const From* __res
   index_t done = 0;
   if constexpr (std::same_as<To, float> && (std::same_as<From, float16> || std::same_as<From, bfloat16>)) {
     for (; done + Isa::lanes <= count; done += Isa::lanes) simd::floats<Isa>::load(from + done).store(to + done);
+  } else if constexpr (std::same_as<From, float> && requires(typename Isa::reals x) { Isa::narrow(to, x); }) {
+    for (; done + Isa::lanes <= count; done += Isa::lanes)
+      Isa::narrow(to + done, simd::floats<Isa>::load(from + done).raw);
   } else {
     for (; done + group <= count; done += group) {
       for (index_t i = 0; i < group; ++i) {
@@ -1676,6 +1765,12 @@ void convert_run(To* to, index_t to_stride, const From* from, index_t from_strid
     if (to_stride == 1 && from_stride == 1 && count > 0) {
       std::memmove(to, from, static_cast<std::size_t>(count) * sizeof(To));
       return;
+    }
+    if constexpr (Target::tuned_for_speed && std::same_as<To, float>) {
+      if (to_stride == 1) {
+        return simd::dispatch<Target>([=]<class Isa>(Isa)
+                                          SHEAVE_INLINE { simd::gather_run<Isa>(to, from, from_stride, count); });
+      }
     }
   } else if constexpr (Target::tuned_for_speed &&
                        (std::same_as<To, float> || std::same_as<From, float> || std::same_as<To, bool8> ||
@@ -1734,6 +1829,15 @@ void store_element(const runtime::tensor& tensor, index_t position, T x) {
   }
 }
 
+/// Calls `visit` with a function that reads an element as `T`, and is only a load if the tensor holds that type.
+template <class Target, class T, class Visit>
+void with_reader(const runtime::tensor& source, const Visit& visit) {
+  if constexpr (Target::tuned_for_speed) {
+    if (source.type == dtype_of<T>) return visit([elements = source.as<const T>()](index_t i) { return elements[i]; });
+  }
+  visit([&source](index_t i) { return load_element<Target, T>(source, i); });
+}
+
 /// Gives at most a block of elements the values that they would have after a cast to `type`.
 template <class Target, class T>
 [[gnu::noinline]] void round_elements(T* elements, dtype type, index_t count) {
@@ -1785,6 +1889,113 @@ void parallel_for(const runtime::executor_ref& threads, index_t count, index_t c
 }
 
 }  // namespace sheave::kernels
+
+// ---- sheave/kernels/lines.hpp
+
+// A tensor as the lines that run along one of its dimensions, for scans, sorts and norms.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+namespace sheave::kernels {
+
+/// Counts a negative `dim` from the end. False unless it then is one of `rank` dimensions.
+constexpr bool wrap(std::int64_t& dim, std::size_t rank) {
+  if (dim < 0) dim += static_cast<std::int64_t>(rank);
+  return dim >= 0 && dim < static_cast<std::int64_t>(rank);
+}
+
+/// As in PyTorch, a 0-dim tensor accepts 0 and -1.
+inline runtime::status find_dim(std::int64_t dim, std::size_t rank, std::size_t& found) {
+  const std::int64_t given = dim;
+  if (!wrap(dim, std::max<std::size_t>(rank, 1))) {
+    return runtime::fail(runtime::errc::invalid_argument, "dimension {} is out of range", given);
+  }
+  found = static_cast<std::size_t>(dim);
+  return {};
+}
+
+/// Elements of a tensor that lie `stride` apart.
+struct run {
+  index_t first, count;
+  index_t stride = 1;
+};
+
+/// Calls `visit(elements, count, done)` on one block after another.
+template <class Target, class T, class Visit>
+void read_run(const runtime::tensor& in, run part, const Visit& visit) {
+  for (index_t done = 0; done < part.count; done += block_size<Target>) {
+    T buffer[block_size<Target>];
+    const index_t count = std::min(block_size<Target>, part.count - done);
+    visit(view_elements<Target>(buffer, element_at(in, part.first + done * part.stride), in.type, count, part.stride),
+          count, done);
+  }
+}
+
+/// A tensor as (outer, length, inner) around one dimension.
+struct lines {
+  index_t outer = 1;
+  index_t length = 1;
+  /// Also the distance between a line's elements.
+  index_t inner = 1;
+  std::size_t dim = 0;
+
+  /// `dim` is not negative.
+  static lines around(runtime::shape_view sizes, std::size_t dim) {
+    lines found{.dim = dim};
+    for (std::size_t i = 0; i < sizes.size(); ++i)
+      (i < dim ? found.outer : i == dim ? found.length : found.inner) *= sizes[i];
+    return found;
+  }
+
+  [[gnu::noinline]] runtime::status of(const runtime::tensor& self, std::int64_t along) {
+    SHEAVE_TRY(find_dim(along, self.rank(), dim));
+    *this = around(self.sizes, dim);
+    return {};
+  }
+
+  [[nodiscard]] index_t count() const { return outer * inner; }
+
+  /// Where a line starts, in a tensor whose lines have `size` elements.
+  [[nodiscard]] index_t start(index_t line, index_t size) const {
+    return inner == 1 ? line * size : line / inner * size * inner + line % inner;
+  }
+
+  [[nodiscard]] run operator[](index_t line) const { return {start(line, length), length, inner}; }
+
+  /// The shape of `self` with lines of another size.
+  [[nodiscard]] runtime::dims resized(const runtime::tensor& self, index_t size) const {
+    runtime::dims shape(self.sizes);
+    shape[dim] = size;
+    return shape;
+  }
+
+  /// Calls `visit(line)` for each, unless they are empty.
+  template <class Target, class Visit>
+  void for_each(runtime::context& host, const Visit& visit) const {
+    parallel_for<Target>(host.threads, length == 0 ? 0 : count(), length, [&visit](index_t first, index_t last) {
+      for (index_t line = first; line < last; ++line) visit(line);
+    });
+  }
+};
+
+}  // namespace sheave::kernels
+
+// ---- sheave/kernels/portable/signatures.hpp
+
+// The types in which portable kernels spell their parameters.
+
+namespace sheave::portable {
+
+using runtime::context;
+using runtime::int_list;
+using runtime::kernel_list;
+using runtime::status;
+using runtime::tensor;
+using runtime::unused;
+
+}  // namespace sheave::portable
 
 // ---- sheave/kernels/simd/transpose.hpp
 
@@ -1980,7 +2191,6 @@ inline void copy_strided(void* to, runtime::shape_view to_strides, const void* f
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 namespace sheave::kernels {
 
@@ -2054,25 +2264,13 @@ struct region {
 
 namespace detail {
 
-/// Copies as much of each reversed row as fills whole groups, and returns how much that is.
-inline index_t reverse_words(std::byte* to, const std::byte* from, copy_axis rows, index_t size) {
-  using words = std::uint32_t __attribute__((vector_size(16)));
-  for (index_t row = 0; row < rows.size; ++row) {
-    for (index_t i = 0; i + 4 <= size; i += 4) {
-      words x;
-      std::memcpy(&x, from + (row * rows.from - i - 3) * 4, sizeof x);
-      x = __builtin_shufflevector(x, x, 3, 2, 1, 0);
-      std::memcpy(to + (row * rows.to + i) * 4, &x, sizeof x);
-    }
-  }
-  return size - size % 4;
-}
-
 template <class Target>
 void copy_or_transpose_words(std::byte* to, const std::byte* from, copy_axis rows, copy_axis columns) {
-  if (columns.to == 1 && columns.from == -1) {
-    const index_t done = reverse_words(to, from, rows, columns.size);
-    if (done < columns.size) copy_plane<4>(to + done * 4, from - done * 4, rows, {columns.size - done, 1, -1});
+  if (columns.to == 1 && (columns.from == -1 || columns.from == 2) && columns.size >= 16) {
+    for (index_t row = 0; row < rows.size; ++row) {
+      convert_run<Target>(reinterpret_cast<float*>(to) + row * rows.to, 1,
+                          reinterpret_cast<const float*>(from) + row * rows.from, columns.from, columns.size);
+    }
     return;
   }
   if (columns.to != 1 || rows.from != 1 || std::min(rows.size, columns.size) < 8 || columns.from <= 1)
@@ -2178,7 +2376,9 @@ runtime::status copy_segments(runtime::context& host, const region& to, const re
 
 namespace sheave::portable {
 
+using kernels::lines;
 using kernels::region;
+using kernels::wrap;
 using runtime::dims;
 using runtime::invalid;
 using runtime::shape_view;
@@ -2190,12 +2390,6 @@ constexpr bool is_moderate(std::int64_t x) { return x >= -largest_size && x <= l
 
 /// -1, which `resize` refuses, for what no dimension can be.
 constexpr index_t as_size(std::int64_t x) { return x >= 0 && x <= largest_size ? static_cast<index_t>(x) : -1; }
-
-/// Counts a negative `dim` from the end. False unless it then is one of `rank` dimensions.
-constexpr bool wrap(std::int64_t& dim, std::size_t rank) {
-  if (dim < 0) dim += static_cast<std::int64_t>(rank);
-  return dim >= 0 && dim < static_cast<std::int64_t>(rank);
-}
 
 [[gnu::cold]] inline status bad_dimension() { return invalid("a dimension is out of range"); }
 [[gnu::cold]] inline status bad_shapes() { return invalid("the shapes do not fit each other"); }
@@ -2223,16 +2417,6 @@ inline dims with_new_dimension(shape_view sizes, std::int64_t dim, index_t size)
   for (const index_t inner : sizes.subspan(static_cast<std::size_t>(dim))) shape.push_back(inner);
   return shape;
 }
-
-/// A tensor as (outer, size, inner) around one dimension.
-struct around {
-  index_t outer, size, inner;
-
-  around(shape_view sizes, std::int64_t dim)
-      : outer(runtime::product(sizes.first(static_cast<std::size_t>(dim)))),
-        size(sizes[static_cast<std::size_t>(dim)]),
-        inner(runtime::product(sizes.subspan(static_cast<std::size_t>(dim) + 1))) {}
-};
 
 /// Widens `shape` to what it and `other` broadcast to. False if they do not.
 [[gnu::noinline]] inline bool broadcast_with(dims& shape, shape_view other) {
@@ -2313,13 +2497,18 @@ inline constexpr float log2_e = 1.44269504F;
 
 namespace detail {
 
-/// The normal distribution's mass beyond `t >= 0`, within 2e-7. It is exactly zero where it no longer changes 1.
+inline constexpr float end_of_tail = 7;
+
+/// The normal distribution's mass beyond `t >= 0`, within 5e-7, and exactly zero from `end_of_tail` on. Its fourth root
+/// is a ratio of short polynomials, which run side by side.
 template <class Isa>
 SHEAVE_INLINE inline floats<Isa> normal_tail(const floats<Isa>& t) {
-  constexpr float limit = 5.75F;
-  const auto log2_tail = polynomial(t, 2.92784334e-05F, -0.000728204439F, 0.00792472344F, -0.0531456806F, -0.458980292F,
-                                    -1.15113389F, -0.999999404F);
-  return select(t > limit, 0.0F, exp2(log2_tail));
+  const auto bounded = at_most(t, end_of_tail);
+  const auto above = polynomial(bounded, 0.000766329413F, -0.00839075707F, 0.00947525335F, 0.120128064F);
+  const auto below =
+      polynomial(bounded, 0.000521712124F, -0.0021281134F, 0.0201830469F, 0.00556811812F, 0.135492871F, 1.0F);
+  const auto root = (end_of_tail - bounded) * above / below;
+  return (root * root) * (root * root);
 }
 
 }  // namespace detail
@@ -2382,8 +2571,9 @@ SHEAVE_INLINE inline floats<Isa> erf(const floats<Isa>& x) {
 
 template <class Isa>
 SHEAVE_INLINE inline floats<Isa> gelu(const floats<Isa>& x) {
-  const auto tail = detail::normal_tail(abs(x));
-  return x * select(x < 0.0F, tail, 1.0F - tail);
+  // Minus infinity is left to give NaN, as it does in PyTorch.
+  const auto distance = abs(at_most(x, detail::end_of_tail));
+  return at_least(x, 0.0F) - distance * detail::normal_tail(distance);
 }
 
 template <class Isa>
@@ -2469,6 +2659,11 @@ struct block_product {
 
   /// Memory that the caller needs next, which is drawn into the cache while this block computes.
   std::span<const std::byte> upcoming = {};
+
+  /// Where a row of `a` starts, at the tap with this number.
+  [[nodiscard]] const float* row_at(index_t row, index_t tap) const {
+    return (a_rows != nullptr ? a_rows[tap * a_rows_per_tap + row] : a + row * a_stride) + taps[tap];
+  }
 };
 
 namespace detail {
@@ -2548,7 +2743,9 @@ SHEAVE_INLINE inline void store_tile(const block_product& job, index_t row, cons
     const float* addend = job.addend + row * job.addend_stride + run.column;
     SHEAVE_UNROLL for (int r = 0; r < Rows; ++r) {
       const float* from = addend + r * job.addend_stride;
-      SHEAVE_UNROLL for (int v = 0; v < last; ++v) sums[r][v] += vector::load(from + v * Isa::lanes);
+      if constexpr (last > 0) {
+        SHEAVE_UNROLL for (int v = 0; v < last; ++v) sums[r][v] += vector::load(from + v * Isa::lanes);
+      }
       from += last * Isa::lanes;
       sums[r][last] += masked ? vector::load(from, run.last_lanes) : vector::load(from);
     }
@@ -2563,7 +2760,9 @@ SHEAVE_INLINE inline void store_tile(const block_product& job, index_t row, cons
   const index_t stride = job.c_stride;
   float* c = job.c + row * stride + run.column;
   SHEAVE_UNROLL for (int r = 0; r < Rows; ++r) {
-    SHEAVE_UNROLL for (int v = 0; v < last; ++v) sums[r][v].store(c + r * stride + v * Isa::lanes);
+    if constexpr (last > 0) {
+      SHEAVE_UNROLL for (int v = 0; v < last; ++v) sums[r][v].store(c + r * stride + v * Isa::lanes);
+    }
     if (masked) {
       sums[r][last].store(c + r * stride + last * Isa::lanes, run.last_lanes);
     } else {
@@ -2644,6 +2843,7 @@ template <class Target = runtime::hosted_target>
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 namespace sheave::kernels {
@@ -2687,6 +2887,12 @@ struct blocking {
   static constexpr index_t left_rows = tiled ? 4 * tile_height : Target::tuned_for_speed ? 8 : 1;
 };
 
+template <class Sum, index_t Lanes>
+struct wide_sums {
+  typedef Sum type __attribute__((vector_size(Lanes * sizeof(Sum))));  // NOLINT(modernize-use-using): GCC needs it.
+  type raw;
+};
+
 template <class Target, class Sum>
 void add_product(row_major<Sum> left, const Sum* right, Sum* sums, index_t rows, index_t columns, index_t depth) {
   constexpr index_t width = blocking<Target, Sum>::columns;
@@ -2703,17 +2909,33 @@ void add_product(row_major<Sum> left, const Sum* right, Sum* sums, index_t rows,
                             .c_stride = width,
                             .addend = sums,
                             .addend_stride = width});
-  } else {
-    constexpr index_t chunk = 8;
-    for (index_t row = 0; row < rows; ++row) {
-      for (index_t column = 0; column < columns; column += chunk) {
-        Sum partial[chunk]{};
-        for (index_t k = 0; k < depth; ++k) {
-          const Sum factor = left.data[row * left.stride + k];
-          for (index_t j = 0; j < chunk; ++j) partial[j] += factor * right[k * width + column + j];
+  } else if constexpr (Target::tuned_for_speed) {
+    simd::dispatch<Target>([=]<class Isa>(Isa) SHEAVE_INLINE {
+      // Four registers of sums, which are enough to keep the adders busy.
+      constexpr index_t lanes = Isa::lanes / 2;
+      for (index_t row = 0; row < rows; ++row) {
+        for (index_t column = 0; column < columns; column += 4 * lanes) {
+          wide_sums<Sum, lanes> partial[4], next;
+          Sum* to = sums + row * width + column;
+          SHEAVE_UNROLL for (index_t j = 0; j < 4; ++j) std::memcpy(&partial[j], to + j * lanes, sizeof next);
+          for (index_t k = 0; k < depth; ++k) {
+            SHEAVE_UNROLL for (index_t j = 0; j < 4; ++j) {
+              std::memcpy(&next, right + k * width + column + j * lanes, sizeof next);
+              partial[j].raw += left.data[row * left.stride + k] * next.raw;
+            }
+          }
+          SHEAVE_UNROLL for (index_t j = 0; j < 4; ++j) std::memcpy(to + j * lanes, &partial[j], sizeof next);
         }
-        for (index_t j = 0; j < chunk; ++j) sums[row * width + column + j] += partial[j];
       }
+    });
+  } else {
+    for (index_t row = 0; row < rows; ++row) {
+      Sum partial[width]{};
+      for (index_t k = 0; k < depth; ++k) {
+        const Sum factor = left.data[row * left.stride + k];
+        for (index_t j = 0; j < width; ++j) partial[j] += factor * right[k * width + j];
+      }
+      for (index_t j = 0; j < width; ++j) sums[row * width + j] += partial[j];
     }
   }
 }
@@ -2721,7 +2943,7 @@ void add_product(row_major<Sum> left, const Sum* right, Sum* sums, index_t rows,
 template <class Target, class Sum, class Operands>
 void compute_patch(const Operands& operands, index_t batch, patch out, index_t total_depth) {
   using block = blocking<Target, Sum>;
-  constexpr std::size_t alignment = block::tiled ? 64 : alignof(Sum);
+  constexpr std::size_t alignment = Target::tuned_for_speed ? 64 : alignof(Sum);
   alignas(alignment) Sum left[block::left_rows * block::depth];
   alignas(alignment) Sum right[block::depth * block::columns];
   alignas(alignment) Sum sums[block::rows * block::columns];
@@ -2799,14 +3021,33 @@ struct matrices {
 template <class Target, class T, class Sum>
 void pack_patch(const matrices<const T>& from, index_t batch, patch part, Sum* to, index_t stride) {
   const T* corner = from.at(batch, part.row, part.column);
-  if constexpr (Target::tuned_for_speed && std::same_as<T, float>) {
-    if (from.column_stride == 1) {
-      for (index_t row = 0; row < part.rows; ++row) {
-        std::copy_n(corner + row * from.row_stride, part.columns, to + row * stride);
+  if constexpr (Target::tuned_for_speed) {
+    if constexpr (std::same_as<T, float>) {
+      if (from.column_stride == 1) {
+        return simd::dispatch<Target>([=, step = from.row_stride]<class Isa>(Isa) SHEAVE_INLINE {
+          for (index_t row = 0; row < part.rows; ++row)
+            simd::gather_run<Isa>(to + row * stride, corner + row * step, 1, part.columns);
+        });
       }
+    } else if (from.column_stride == 1) {
+      for (index_t row = 0; row < part.rows; ++row)
+        detail::convert_run<Target>(to + row * stride, 1, corner + row * from.row_stride, 1, part.columns);
       return;
     }
-    if (from.row_stride == 1) return simd::transpose(corner, from.column_stride, part.columns, part.rows, to, stride);
+    if constexpr (std::same_as<T, float>) {
+      if (from.row_stride == 1) return simd::transpose(corner, from.column_stride, part.columns, part.rows, to, stride);
+    } else if constexpr (std::same_as<Sum, float>) {
+      if (constexpr index_t most = 128; from.row_stride == 1 && part.rows <= most) {
+        for (index_t first = 0; first < part.columns; first += panel_width) {
+          float widened[panel_width * most];
+          const index_t count = std::min(panel_width, part.columns - first);
+          for (index_t i = 0; i < count; ++i)
+            detail::convert_run<Target>(widened + i * most, 1, corner + (first + i) * from.column_stride, 1, part.rows);
+          simd::transpose(widened, most, count, part.rows, to + first, stride);
+        }
+        return;
+      }
+    }
   }
   for (index_t row = 0; row < part.rows; ++row) {
     for (index_t column = 0; column < part.columns; ++column) {
@@ -3063,23 +3304,6 @@ moments layer_norm_row(const float* in, float* out, index_t size, const float* w
 #include <limits>
 
 namespace sheave::kernels {
-
-/// Elements of a tensor that lie `stride` apart.
-struct run {
-  index_t first, count;
-  index_t stride = 1;
-};
-
-/// Calls `visit(elements, count, done)` on one block after another.
-template <class Target, class T, class Visit>
-void read_run(const runtime::tensor& in, run part, const Visit& visit) {
-  for (index_t done = 0; done < part.count; done += block_size<Target>) {
-    T buffer[block_size<Target>];
-    const index_t count = std::min(block_size<Target>, part.count - done);
-    visit(view_elements<Target>(buffer, element_at(in, part.first + done * part.stride), in.type, count, part.stride),
-          count, done);
-  }
-}
 
 /// Calls `visit(from, to, count, done)`, which fills `to`, and stores that in the same run of `out`.
 template <class Target, class T, class Visit>
@@ -3521,6 +3745,64 @@ class axis_cursor {
 
 }  // namespace sheave::kernels
 
+// ---- sheave/kernels/transform.hpp
+
+// A function of elements, written once for numbers and for registers, applied to runs of one compute type.
+
+#include <concepts>
+#include <cstdint>
+#include <cstring>
+
+namespace sheave::kernels {
+
+/// Which types a function is computed many elements at a time in.
+enum class vectorization : std::uint8_t {
+  none,
+  /// It takes `simd::floats`.
+  floats,
+  /// It is also plain enough for the compiler to vectorize on other types.
+  all,
+};
+
+/// `out[i] = function(inputs[i]...)`. `out` may be one of the inputs.
+template <class Target, vectorization Vectorized = vectorization::floats, class T, class Function,
+          std::same_as<T>... Input>
+void transform(T* out, index_t count, const Function& function, const Input*... inputs) {
+  if constexpr (Target::tuned_for_speed && std::same_as<T, float> && Vectorized != vectorization::none) {
+    simd::dispatch<Target>([&]<class Isa>(Isa) SHEAVE_INLINE {
+      using vector = simd::floats<Isa>;
+      // Arguments, unlike captures, are not read again after each store.
+      [](Function of, float* to, index_t left, const Input*... from) SHEAVE_INLINE {
+        // The last, partial register shares the loop, so that the function's code is there once.
+        for (index_t i = 0; left > 0; i += Isa::lanes, left -= Isa::lanes) {
+          const bool whole = __builtin_expect(left >= Isa::lanes, 1);
+          const vector result = of((whole ? vector::load(from + i) : vector::load(from + i, left))...);
+          whole ? result.store(to + i) : result.store(to + i, left);
+        }
+      }(function, out, count, inputs...);
+    });
+  } else {
+    index_t done = 0;
+    if constexpr (Target::tuned_for_speed && Vectorized == vectorization::all) {
+      // At -O2, compilers vectorize a fixed count whose results cannot overlap its operands.
+      static constexpr index_t group = 64 / sizeof(T);
+      done = count - count % group;
+      simd::dispatch<Target>([&]<class Isa>(Isa) SHEAVE_INLINE {
+        [](Function of, T* to, index_t end, const Input*... from) SHEAVE_INLINE {
+          for (index_t first = 0; first < end; first += group) {
+            T results[group];
+            for (index_t i = 0; i < group; ++i) results[i] = of(from[first + i]...);
+            std::memcpy(to + first, results, sizeof results);
+          }
+        }(function, out, done, inputs...);
+      });
+    }
+    for (; done < count; ++done) out[done] = function(inputs[done]...);
+  }
+}
+
+}  // namespace sheave::kernels
+
 // ---- sheave/kernels/map.hpp
 
 // The strided map: one loop for every pointwise op. It walks the result a block at a time, brings the matching
@@ -3530,7 +3812,9 @@ class axis_cursor {
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
+#include <optional>
 #include <tuple>
 #include <utility>
 
@@ -3556,7 +3840,6 @@ struct map_operand {
 };
 
 constexpr map_operand parameter(const auto& operand) { return {operand, map_operand::use::parameter}; }
-constexpr map_operand unrounded(const auto& operand) { return {operand, map_operand::use::unrounded}; }
 
 using map_operands = std::initializer_list<map_operand>;
 
@@ -3569,9 +3852,13 @@ template <std::size_t Arity, domain Domain, bool Vectorized = true>
 struct map_function {
   static constexpr std::size_t arity = Arity;
   static constexpr domain defined_on = Domain;
-  static constexpr bool vectorized = Vectorized;
+  static constexpr vectorization vectorized = !Vectorized                ? vectorization::none
+                                              : Domain == domain::floats ? vectorization::floats
+                                                                         : vectorization::all;
   /// Whether it divides by its second operand, which for integers must not be zero.
   static constexpr bool divides = false;
+  /// Bool or uint8, if it gives the right bytes for operands of that dtype. `V` may then be `std::uint8_t`.
+  static constexpr std::optional<dtype> bytewise = {};
 };
 
 struct unchanged : map_function<1, domain::numbers> {
@@ -3587,22 +3874,8 @@ inline constexpr std::size_t max_map_arity = 4;
 template <class Target, class Function, class T>
 void map_run(T* out, const T* const* inputs, index_t count) {
   [=]<std::size_t... Input>(std::index_sequence<Input...>) {
-    if constexpr (std::same_as<T, float> && Function::vectorized && Target::tuned_for_speed) {
-      simd::dispatch<Target>([=]<class Isa>(Isa) SHEAVE_INLINE {
-        using vector = simd::floats<Isa>;
-        float* const to = out;
-        const float* const from[] = {inputs[Input]...};
-        // The last, partial register shares the loop, so that the function's code is there once.
-        for (index_t i = 0, left = count; left > 0; i += Isa::lanes, left -= Isa::lanes) {
-          const bool whole = __builtin_expect(left >= Isa::lanes, 1);
-          const vector result =
-              Function::of((whole ? vector::load(from[Input] + i) : vector::load(from[Input] + i, left))...);
-          whole ? result.store(to + i) : result.store(to + i, left);
-        }
-      });
-    } else {
-      for (index_t i = 0; i < count; ++i) out[i] = Function::of(inputs[Input][i]...);
-    }
+    const auto function = [](const auto&... x) SHEAVE_INLINE { return Function::of(x...); };
+    transform<Target, Function::vectorized>(out, count, function, inputs[Input]...);
   }(std::make_index_sequence<Function::arity>{});
 }
 
@@ -3614,10 +3887,17 @@ template <class Target>
 inline constexpr index_t fill_group = Target::tuned_for_speed ? 16 : 1;
 
 template <class Target, class T>
-void fill_groups(T* to, index_t count, T x) {
-  for (index_t first = 0; first < count; first += fill_group<Target>) {
-    for (index_t i = 0; i < fill_group<Target>; ++i) to[first + i] = x;
+SHEAVE_INLINE inline void fill_groups(T* to, index_t count, T x) {
+  const auto fill = [](T* group, const T* end, T value) SHEAVE_INLINE {
+    for (; group < end; group += fill_group<Target>) {
+      for (index_t i = 0; i < fill_group<Target>; ++i) group[i] = value;
+    }
+  };
+  if constexpr (Target::tuned_for_speed && sizeof(T) >= 4) {
+    if (count > 4 * fill_group<Target>)
+      return simd::dispatch<Target>([=](auto) SHEAVE_INLINE { fill(to, to + count, x); });
   }
+  fill(to, to + count, x);
 }
 
 /// Gives `out` the operands' broadcast shape.
@@ -3646,23 +3926,40 @@ struct compiled_function {
   map_body<float> floats;
   map_body<double> doubles;
   map_body<std::int64_t> integers;
+  map_body<std::uint8_t> bytes;
+  dtype byte_type;
   std::uint8_t arity;
   bool divides;
 };
 
 template <class Target, class Function, class T>
 constexpr map_body<T> body_of() {
-  if constexpr (computes_in<Target, T> &&
-                Function::defined_on != (std::integral<T> ? domain::floats : domain::integers)) {
+  constexpr bool is_defined = Function::defined_on != (std::integral<T> ? domain::floats : domain::integers);
+  constexpr bool is_used = sizeof(T) == 1 ? Target::tuned_for_speed && Function::bytewise : computes_in<Target, T>;
+  if constexpr (is_defined && is_used) {
     return &map_run<Target, Function, T>;
   }
   return nullptr;
 }
 
 template <class Target, class Function>
-inline constexpr compiled_function compiled{body_of<Target, Function, float>(), body_of<Target, Function, double>(),
-                                            body_of<Target, Function, std::int64_t>(), Function::arity,
+inline constexpr compiled_function compiled{body_of<Target, Function, float>(),
+                                            body_of<Target, Function, double>(),
+                                            body_of<Target, Function, std::int64_t>(),
+                                            body_of<Target, Function, std::uint8_t>(),
+                                            Function::bytewise.value_or(u8),
+                                            Function::arity,
                                             Function::divides};
+
+/// Bytes come in longer blocks, since each block costs some bookkeeping.
+template <class Target, class T>
+inline constexpr index_t map_block = block_size<Target> * (sizeof(T) == 1 ? 8 : 1);
+
+/// Whether elements of `type` are computed where they lie. Bytes are chosen only if all operands are such.
+template <class T>
+constexpr bool is_native(dtype type) {
+  return sizeof(T) == 1 || type == dtype_of<T>;
+}
 
 /// Supplies one operand's elements in the order of the result's.
 template <class Target, class T>
@@ -3681,7 +3978,7 @@ class broadcast_reader {
 
   const T* read(index_t first, index_t count) {
     if (source_ == nullptr) return buffer_;
-    const bool native = source_->type == dtype_of<T>;
+    const bool native = is_native<T>(source_->type);
     const axis inner = axes_.innermost();
     axis_cursor at(axes_, first);
     if (native && rounding_ == dtype_of<T> && inner.stride == 1 && count <= at.left_in_row()) {
@@ -3693,6 +3990,8 @@ class broadcast_reader {
         fill_groups<Target>(buffer_ + done, run, load_element<Target, T>(*source_, at.offset()));
       } else if (native && run < 8) {
         for (index_t i = 0; i < run; ++i) buffer_[done + i] = source_->as<T>()[at.offset() + i];
+      } else if (sizeof(T) == 1) {
+        std::memcpy(buffer_ + done, element_at(*source_, at.offset()), static_cast<std::size_t>(run));
       } else {
         load_elements<Target>(buffer_ + done, element_at(*source_, at.offset()), source_->type, run);
       }
@@ -3707,7 +4006,7 @@ class broadcast_reader {
     if (rounding_ != dtype_of<T>) round_elements<Target>(elements, rounding_, count);
   }
 
-  alignas(Target::tuned_for_speed ? 64 : alignof(T)) T buffer_[block_size<Target> + fill_group<Target>];
+  alignas(Target::tuned_for_speed ? 64 : alignof(T)) T buffer_[map_block<Target, T> + fill_group<Target>];
   /// Null once the buffer holds a single value throughout.
   const runtime::tensor* source_;
   axes axes_;
@@ -3717,7 +4016,7 @@ class broadcast_reader {
 template <class Target, class T>
 runtime::status map_blocks(runtime::context& host, map_operands operands, dtype common, runtime::tensor& out,
                            const compiled_function& function, map_body<T> body) {
-  constexpr index_t block = block_size<Target>;
+  constexpr index_t block = map_block<Target, T>;
   const index_t size = out.numel();
   std::atomic<bool> divided_by_zero = false;
   parallel_for<Target>(host.threads, (size + block - 1) / block, block, [&](index_t first_block, index_t last_block) {
@@ -3733,7 +4032,7 @@ runtime::status map_blocks(runtime::context& host, map_operands operands, dtype 
         return divided_by_zero.store(true, std::memory_order_relaxed);
       }
       T results[block];
-      const bool native = out.type == dtype_of<T>;
+      const bool native = is_native<T>(out.type);
       body(native ? out.as<T>() + first : results, inputs, count);
       if (!native) store_elements<Target>(element_at(out, first), out.type, results, count);
     }
@@ -3755,6 +4054,12 @@ template <class Target>
   }
   common = promote(common, promoted.result());
   SHEAVE_TRY(resize_to_broadcast(operands, out));
+  if constexpr (Target::tuned_for_speed) {
+    const auto is_common = [common](const map_operand& x) { return x.tensor == nullptr || x.tensor->type == common; };
+    if (function.bytes != nullptr && common == function.byte_type && is_common(out) &&
+        std::all_of(operands.begin(), operands.end(), is_common))
+      return map_blocks<Target>(host, operands, common, out, function, function.bytes);
+  }
   // Bools are exact as floats, which are vectorized.
   if (!is_floating(common) && function.floats != nullptr && (function.integers == nullptr || common == boolean)) {
     common = f32;
@@ -4127,6 +4432,7 @@ struct copy_ {
 
   template <class Target>
   static status run(context& host, tensor& self, const tensor& src, unused /*non_blocking*/) {
+    SHEAVE_TRY(self.resize(self.sizes));
     region from = src;
     if (!from.broadcast_to(self.sizes)) return bad_shapes();
     const bool in_place = self.data == src.data && self.type == src.type && self.numel() == src.numel();
@@ -4721,6 +5027,7 @@ SHEAVE_INLINE inline floats<Isa> atanh(const floats<Isa>& x) {
 #include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <limits>
 #include <numeric>
 #include <type_traits>
 
@@ -4745,12 +5052,14 @@ constexpr bool equal(T a, T b) {
 
 template <plain T>
 T maximum(T a, T b) {
-  return b > a || std::isnan(b) ? b : a;
+  const T greater = b > a ? b : a;
+  return std::isnan(b) ? b : greater;
 }
 
 template <plain T>
 T minimum(T a, T b) {
-  return b < a || std::isnan(b) ? b : a;
+  const T lesser = b < a ? b : a;
+  return std::isnan(b) ? b : lesser;
 }
 
 template <plain T>
@@ -4763,11 +5072,29 @@ constexpr T at_most(T x, T limit) {
   return limit < x ? limit : x;
 }
 
+/// What no maximum or minimum is changed by.
+template <plain T>
+inline constexpr T highest =
+    std::floating_point<T> ? std::numeric_limits<T>::infinity() : std::numeric_limits<T>::max();
+template <plain T>
+inline constexpr T lowest = std::floating_point<T> ? -highest<T> : std::numeric_limits<T>::min();
+
 /// 1 where a comparison held, and 0 elsewhere.
 template <class V, class Mask>
 SHEAVE_INLINE inline V truth(const Mask& where) {
   return select(where, V(1), V(0));
 }
+
+/// The low bits of its result follow from those of its two operands.
+template <domain Domain>
+struct modular : map_function<2, Domain> {
+  static constexpr std::optional<dtype> bytewise = u8;
+};
+
+/// A truth that follows from whether its two operands are zero.
+struct connective : map_function<2, domain::numbers> {
+  static constexpr std::optional<dtype> bytewise = boolean;
+};
 
 struct negated : map_function<1, domain::numbers> {
   template <class V>
@@ -4798,21 +5125,21 @@ struct sign : map_function<1, domain::numbers> {
   }
 };
 
-struct plus : map_function<2, domain::numbers> {
+struct plus : modular<domain::numbers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return wrapping_add(a, b);
   }
 };
 
-struct minus : map_function<2, domain::numbers> {
+struct minus : modular<domain::numbers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return wrapping_add(a, negated::of(b));
   }
 };
 
-struct times : map_function<2, domain::numbers> {
+struct times : modular<domain::numbers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return wrapping_multiply(a, b);
@@ -4876,6 +5203,7 @@ struct chosen : map_function<3, domain::numbers> {
 };
 
 struct division : map_function<2, domain::numbers> {
+  static constexpr vectorization vectorized = vectorization::floats;
   static constexpr bool divides = true;
 };
 
@@ -4894,7 +5222,11 @@ struct truncated_remainder : division {
 /// 1 where a truncated division, which left `rest`, was rounded up.
 template <class V>
 SHEAVE_INLINE inline V rounded_up(const V& rest, const V& divisor) {
-  return truth<V>(sign::of(rest) * sign::of(divisor) < V(0));
+  if constexpr (std::integral<V>) {
+    return (rest != 0) & ((rest ^ divisor) < 0);
+  } else {
+    return truth<V>(sign::of(rest) * sign::of(divisor) < V(0));
+  }
 }
 
 /// With the sign of the divisor.
@@ -4921,10 +5253,11 @@ struct truncated_quotient : division {
 struct floored_quotient : division {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
-    const V rest = truncated_remainder::of(a, b);
     if constexpr (std::integral<V>) {
-      return truncated_quotient::of(a, b) - rounded_up(rest, b);
+      const V whole = truncated_quotient::of(a, b);
+      return whole - rounded_up(minus::of(a, times::of(whole, b)), b);
     } else {
+      const V rest = truncated_remainder::of(a, b);
       const V nearly_whole = (a - rest) / b - rounded_up(rest, b);
       const V below = floor(nearly_whole);
       const V whole = below + truth<V>(nearly_whole - below > V(0.5));
@@ -4934,6 +5267,8 @@ struct floored_quotient : division {
 };
 
 struct power : map_function<2, domain::numbers> {
+  static constexpr vectorization vectorized = vectorization::floats;
+
   template <class V>
   SHEAVE_INLINE static V of(const V& base, const V& exponent) {
     if constexpr (std::integral<V>) {
@@ -4955,6 +5290,13 @@ struct cube : map_function<1, domain::numbers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& x) {
     return wrapping_multiply(wrapping_multiply(x, x), x);
+  }
+};
+
+struct squared_distance : map_function<2, domain::floats> {
+  template <class V>
+  SHEAVE_INLINE static V of(const V& x, const V& center) {
+    return (x - center) * (x - center);
   }
 };
 
@@ -5000,42 +5342,42 @@ struct nonzero : map_function<1, domain::numbers> {
   }
 };
 
-struct both : map_function<2, domain::numbers> {
+struct both : connective {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return at_most(nonzero::of(a), nonzero::of(b));
   }
 };
 
-struct either : map_function<2, domain::numbers> {
+struct either : connective {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return at_least(nonzero::of(a), nonzero::of(b));
   }
 };
 
-struct just_one : map_function<2, domain::numbers> {
+struct just_one : connective {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return different::of(nonzero::of(a), nonzero::of(b));
   }
 };
 
-struct bits_of_both : map_function<2, domain::integers> {
+struct bits_of_both : modular<domain::integers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return a & b;
   }
 };
 
-struct bits_of_either : map_function<2, domain::integers> {
+struct bits_of_either : modular<domain::integers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return a | b;
   }
 };
 
-struct bits_of_just_one : map_function<2, domain::integers> {
+struct bits_of_just_one : modular<domain::integers> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return a ^ b;
@@ -5056,7 +5398,7 @@ struct shifted_right : map_function<2, domain::integers> {
   }
 };
 
-struct common_divisor : map_function<2, domain::integers> {
+struct common_divisor : map_function<2, domain::integers, false> {
   template <class V>
   SHEAVE_INLINE static V of(const V& a, const V& b) {
     return static_cast<V>(
@@ -5065,6 +5407,54 @@ struct common_divisor : map_function<2, domain::integers> {
 };
 
 }  // namespace sheave::kernels::fn
+
+// ---- sheave/kernels/simd/special.hpp
+
+// Special functions on registers. The coefficients are fits over the stated ranges.
+
+#include <cmath>
+
+namespace sheave::kernels::simd {
+
+/// Slower than `exp2`, and exact for whole numbers.
+template <class Isa>
+SHEAVE_INLINE inline floats<Isa> precise_exp2(const floats<Isa>& x) {
+  const auto bounded = clamp(x, -200.0F, 200.0F);
+  const auto whole = bounded + detail::shifter - detail::shifter;
+  return ldexp(detail::polynomial(bounded - whole, 1.52527338e-05F, 0.000154035304F, 0.00133335581F, 0.00961812911F,
+                                  0.0555041087F, 0.240226507F, 0.693147181F, 1.0F),
+               whole);
+}
+
+/// `x` times a function of `w = -log(1 - x^2)`, which is smooth in `w` up to 5 and in its root from there on.
+template <class Isa>
+SHEAVE_INLINE inline floats<Isa> erfinv(const floats<Isa>& x) {
+  const auto w = -log((1.0F - x) * (1.0F + x));
+  const auto middle = detail::polynomial(w - 2.5F, 2.79895556e-08F, 3.43073424e-07F, -3.52223651e-06F, -4.38963434e-06F,
+                                         0.000218577377F, -0.0012537298F, -0.00417767884F, 0.246640742F, 1.50140941F);
+  const auto tail =
+      detail::polynomial(sqrt(w) - 3.0F, -0.000175494992F, 8.96789716e-05F, 0.00131499337F, -0.00366289681F,
+                         0.00575490436F, -0.00762497215F, 0.00943662785F, 1.00167418F, 2.83297706F);
+  return x * select(w < 5.0F, middle, select(w < infinity, tail, w));
+}
+
+/// From 1 to 3 it is a fit that has both zeros as factors, below that the recurrence, and above it Stirling's series.
+template <class Isa>
+SHEAVE_INLINE inline floats<Isa> lgamma(const floats<Isa>& x) {
+  const auto logarithm = log(x);
+  const auto t = select(x < 1.0F, x, x - 1.0F);
+  const auto fit = detail::polynomial(t - 1.0F, 1.81017367e-05F, -3.85906787e-05F, 2.38531175e-05F, -5.28120072e-05F,
+                                      0.000191768777F, -0.000425181439F, 0.000912581279F, -0.00210223068F,
+                                      0.00499899872F, -0.0123849455F, 0.0329649895F, -0.100317277F, 0.422784328F);
+  const auto small = t * (t - 1.0F) * fit - select(x < 1.0F, logarithm, 0.0F);
+  const auto inverse = 1.0F / x;
+  const auto series =
+      inverse * detail::polynomial(inverse * inverse, -1.0F / 1680, 1.0F / 1260, -1.0F / 360, 1.0F / 12);
+  const auto large = fma(x - 0.5F, logarithm - 1.0F, series + 0.418938533F);
+  return detail::patched(select(x < 3.0F, small, large), x > 0.0F, [](float a, float) { return std::lgamma(a); }, x, x);
+}
+
+}  // namespace sheave::kernels::simd
 
 // ---- sheave/kernels/real_functions.hpp
 
@@ -5114,7 +5504,7 @@ SHEAVE_FROM_CMATH(trunc, 1, domain::floats);
 SHEAVE_FROM_CMATH(atan2, 2, domain::floats);
 SHEAVE_FROM_CMATH(copysign, 2, domain::floats);
 SHEAVE_FROM_CMATH(erfc, 1, domain::floats);
-SHEAVE_FROM_CMATH(lgamma, 1, domain::floats, false);
+SHEAVE_FROM_CMATH(lgamma, 1, domain::floats);
 SHEAVE_FROM_CMATH(nextafter, 2, domain::floats, false);
 
 #undef SHEAVE_FROM_CMATH
@@ -5126,6 +5516,17 @@ struct log_of : map_function<1, domain::floats> {
       return log(x);
     } else {
       return precise_log(x);
+    }
+  }
+};
+
+struct power_of_two : map_function<1, domain::floats> {
+  template <class V>
+  SHEAVE_INLINE static V of(const V& x) {
+    if constexpr (plain<V>) {
+      return std::exp2(x);
+    } else {
+      return precise_exp2(x);
     }
   }
 };
@@ -5279,10 +5680,14 @@ struct log_odds : map_function<3, domain::floats> {
   return order == 0 ? sum : std::copysign(sum, x);
 }
 
-struct erfinv_of : map_function<1, domain::floats, false> {
+struct erfinv_of : map_function<1, domain::floats> {
   template <class V>
   SHEAVE_INLINE static V of(const V& x) {
-    return static_cast<V>(inverse_erf(x));
+    if constexpr (plain<V>) {
+      return static_cast<V>(inverse_erf(x));
+    } else {
+      return erfinv(x);
+    }
   }
 };
 
@@ -5704,6 +6109,35 @@ T between(const tensor& a, index_t a_start, const tensor& b, index_t b_start, T 
   return p == 2 ? std::sqrt(total) : std::pow(total, 1 / p);
 }
 
+/// Stores the distances from one row of `a` to `count` rows of `b`. Rows too short to fill a register are taken side by
+/// side.
+template <class Target, class T>
+void from_row(const tensor& a, index_t row, const tensor& b, index_t first, index_t count, T p, const tensor& out,
+              index_t position) {
+  constexpr index_t block = kernels::block_size<Target>;
+  const index_t length = a.sizes.back();
+  index_t done = 0;
+  for (; Target::tuned_for_speed && length <= 16 && p == 2 && count - done >= 8; done += block) {
+    T totals[block];
+    T column[block];
+    const index_t size = std::min(block, count - done);
+    std::fill_n(totals, size, T{});
+    for (index_t k = 0; k < length; ++k) {
+      kernels::load_elements<Target>(column, kernels::element_at(b, (first + done) * length + k), b.type, size, length);
+      const auto added =
+          [own = kernels::load_element<Target, T>(a, row * length + k)]<class V>(const V& total, const V& x)
+              SHEAVE_INLINE { return total + kernels::fn::squared_distance::of(x, V(own)); };
+      kernels::transform<Target>(totals, size, added, totals, column);
+    }
+    const T* const inputs[] = {totals};
+    kernels::map_run<Target, kernels::fn::sqrt_of>(totals, inputs, size);
+    kernels::store_elements<Target>(kernels::element_at(out, position + done), out.type, totals, size);
+  }
+  for (; done < count; ++done)
+    kernels::store_element<Target>(out, position + done,
+                                   between<Target>(a, row * length, b, (first + done) * length, p));
+}
+
 }  // namespace distances
 
 struct cdist {
@@ -5734,10 +6168,7 @@ struct cdist {
             for (index_t row = first; row < last; ++row) {
               const index_t a = kernels::axis_cursor(left_rows, row * columns).offset();
               const index_t b = kernels::axis_cursor(right_rows, row * columns).offset();
-              for (index_t i = 0; i < columns; ++i) {
-                const T distance = distances::between<Target>(x1, a * length, x2, (b + i) * length, static_cast<T>(p));
-                kernels::store_element<Target>(out, row * columns + i, distance);
-              }
+              distances::from_row<Target>(x1, a, x2, b, columns, static_cast<T>(p), out, row * columns);
             }
           });
       return status{};
@@ -5757,15 +6188,11 @@ struct pdist {
     }
     SHEAVE_TRY(out.resize(runtime::dims{twice / 2}));
     const index_t rows = self.sizes[0];
-    const index_t length = self.sizes[1];
     return kernels::with_floating_type<Target>(out.type, [&]<class T>(T) {
       kernels::parallel_for<Target>(host.threads, rows, self.numel() / 2, [&](index_t first, index_t last) {
         for (index_t a = first; a < last; ++a) {
-          index_t position = (twice - (rows - a) * (rows - a - 1)) / 2;
-          for (index_t b = a + 1; b < rows; ++b) {
-            const T distance = distances::between<Target>(self, a * length, self, b * length, static_cast<T>(p));
-            kernels::store_element<Target>(out, position++, distance);
-          }
+          const index_t position = (twice - (rows - a) * (rows - a - 1)) / 2;
+          distances::from_row<Target>(self, a, self, a + 1, rows - a - 1, static_cast<T>(p), out, position);
         }
       });
       return status{};
@@ -5774,6 +6201,1479 @@ struct pdist {
 };
 
 using distance_kernels = kernel_list<cdist, pdist>;
+
+}  // namespace sheave::portable
+
+// ---- sheave/kernels/portable/grid.hpp
+
+// Interpolation of images at the points of a grid.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+
+namespace sheave::portable {
+
+namespace detail {
+
+enum class grid_filter : std::uint8_t { bilinear, nearest, bicubic };
+enum class grid_border : std::uint8_t { zeros, border, reflection };
+
+/// What a grid's coordinates mean along one axis. `V` is `T`, or a register of them.
+template <class T>
+struct grid_axis {
+  T extent;
+  grid_filter filter;
+  grid_border border;
+  bool align_corners;
+
+  [[nodiscard]] int taps() const {
+    return filter == grid_filter::nearest ? 1 : filter == grid_filter::bilinear ? 2 : 4;
+  }
+
+  /// In elements.
+  template <class V>
+  [[nodiscard]] SHEAVE_INLINE V place(const V& coordinate) const {
+    const V x = align_corners ? (coordinate + T{1}) * ((extent - 1) / 2) : (coordinate + T{1}) * (extent / 2) - T{0.5};
+    return filter == grid_filter::bicubic ? x : bordered(x);
+  }
+
+  /// -1 outside the image.
+  template <class V>
+  [[nodiscard]] SHEAVE_INLINE V position(const V& x, T tap) const {
+    using kernels::fn::select, std::floor, std::nearbyint;
+    const V at = filter == grid_filter::nearest    ? nearbyint(x)
+                 : filter == grid_filter::bilinear ? floor(x) + tap
+                                                   : bordered<V>(floor(x) + (tap - 1));
+    return select(at < V(extent), select(at < V(0), V(-1), at), V(-1));
+  }
+
+  /// NaN for a place that is not finite, which spoils the result wherever it points.
+  template <class V>
+  [[nodiscard]] SHEAVE_INLINE V weight(const V& x, T tap) const {
+    using kernels::fn::select, std::abs, std::floor;
+    constexpr T a = -0.75;
+    const V share = x - floor(x);
+    if (filter != grid_filter::bicubic) return filter == grid_filter::nearest ? V(1) : tap == 0 ? T{1} - share : share;
+    const V d = abs(tap - 1 - share);
+    return select(d > V(1), ((a * d - 5 * a) * d + 8 * a) * d - 4 * a, ((a + 2) * d - (a + 3)) * d * d + T{1});
+  }
+
+ private:
+  template <class V>
+  [[nodiscard]] SHEAVE_INLINE V bordered(const V& given) const {
+    using kernels::fn::at_least, kernels::fn::at_most, std::abs, std::floor;
+    V x = given;
+    if (const T period = 2 * (align_corners ? extent - 1 : extent); border == grid_border::reflection && period > 0) {
+      const T low = align_corners ? 0 : T{-0.5};
+      const V turn = abs(x - low) - floor(abs(x - low) / period) * period;
+      x = at_most(turn, V(period - turn)) + low;
+    }
+    return border == grid_border::zeros ? x : at_most(at_least(V(0), x), V(extent - 1));
+  }
+};
+
+/// The taps along one axis, for a block of points.
+template <class Target, class T>
+struct grid_taps {
+  static constexpr index_t points = kernels::block_size<Target> / 4;
+
+  T positions[4][points];
+  T weights[4][points];
+  /// Those of the nearest elements inside the image.
+  index_t offsets[4][points];
+
+  /// The coordinates are every other element from `first` on.
+  [[gnu::noinline]] void find(grid_axis<T> axis, kernels::axis image, const tensor& grid, index_t first,
+                              index_t count) {
+    T x[points];
+    kernels::load_elements<Target>(x, kernels::element_at(grid, first), grid.type, count, 2);
+    kernels::transform<Target>(x, count, [=](const auto& at) SHEAVE_INLINE { return axis.place(at); }, x);
+    for (int tap = 0; tap < axis.taps(); ++tap) {
+      const auto number = static_cast<T>(tap);
+      kernels::transform<Target>(
+          positions[tap], count, [=](const auto& at) SHEAVE_INLINE { return axis.position(at, number); }, x);
+      kernels::transform<Target>(
+          weights[tap], count, [=](const auto& at) SHEAVE_INLINE { return axis.weight(at, number); }, x);
+      for (index_t i = 0; i < count; ++i)
+        offsets[tap][i] =
+            std::clamp<index_t>(static_cast<index_t>(positions[tap][i]), 0, image.size - 1) * image.stride;
+    }
+  }
+};
+
+}  // namespace detail
+
+struct grid_sampler_2d {
+  static constexpr std::string_view name = "aten::grid_sampler_2d.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& input, const tensor& grid, std::int64_t interpolation_mode,
+                    std::int64_t padding_mode, bool align_corners, tensor& out) {
+    SHEAVE_TRY(kernels::check_dtypes<Target>({&input, &grid, &out}));
+    if (input.rank() != 4 || grid.rank() != 4 || grid.sizes[0] != input.sizes[0] || grid.sizes[3] != 2 ||
+        input.sizes[2] == 0 || input.sizes[3] == 0)
+      return bad_shapes();
+    if (interpolation_mode < 0 || interpolation_mode > 2 || padding_mode < 0 || padding_mode > 2)
+      return invalid("the mode is unknown");
+    SHEAVE_TRY(out.resize(dims{input.sizes[0], input.sizes[1], grid.sizes[1], grid.sizes[2]}));
+    if (out.numel() == 0) return {};
+    return kernels::with_floating_type<Target>(input.type, [&]<class T>(T) -> status {
+      const auto axis = [=](index_t size) {
+        return detail::grid_axis<T>{static_cast<T>(size), static_cast<detail::grid_filter>(interpolation_mode),
+                                    static_cast<detail::grid_border>(padding_mode), align_corners};
+      };
+      const index_t plane = grid.sizes[1] * grid.sizes[2];
+      kernels::parallel_for<Target>(
+          host.threads, grid.numel() / 2, 4 * input.sizes[1], [&](index_t first, index_t last) {
+            detail::grid_taps<Target, T> rows, columns;
+            for (index_t count = 0; first < last; first += count) {
+              count = std::min({rows.points, last - first, plane - first % plane});
+              columns.find(axis(input.sizes[3]), {input.sizes[3], 1}, grid, 2 * first, count);
+              rows.find(axis(input.sizes[2]), {input.sizes[2], input.sizes[3]}, grid, 2 * first + 1, count);
+              for (index_t channel = 0; channel < input.sizes[1]; ++channel) {
+                const index_t image = first / plane * input.sizes[1] + channel;
+                T sums[detail::grid_taps<Target, T>::points] = {};
+                add_taps(input, image * input.sizes[2] * input.sizes[3], rows, columns, axis(1).taps(), sums, count);
+                kernels::store_elements<Target>(kernels::element_at(out, image * plane + first % plane), out.type, sums,
+                                                count);
+              }
+            }
+          });
+      return {};
+    });
+  }
+
+ private:
+  template <class Target, class T>
+  static void add_taps(const tensor& input, index_t origin, const detail::grid_taps<Target, T>& rows,
+                       const detail::grid_taps<Target, T>& columns, int taps, T* sums, index_t count) {
+    const auto added = []<class V>(const V& sum, const V& element, const V& y, const V& x, const V& down,
+                                   const V& across) SHEAVE_INLINE {
+      using kernels::fn::select, kernels::fn::at_most;
+      return sum + select(at_most(y, x) < V(0), V(0), element) * (down * across);
+    };
+    for (int y = 0; y < taps; ++y) {
+      for (int x = 0; x < taps; ++x) {
+        T elements[detail::grid_taps<Target, T>::points];
+        kernels::with_reader<Target, T>(input, [&](const auto read) {
+          for (index_t i = 0; i < count; ++i) elements[i] = read(origin + rows.offsets[y][i] + columns.offsets[x][i]);
+        });
+        kernels::transform<Target>(sums, count, added, sums, elements, rows.positions[y], columns.positions[x],
+                                   rows.weights[y], columns.weights[x]);
+      }
+    }
+  }
+};
+
+using grid_kernels = kernel_list<grid_sampler_2d>;
+
+}  // namespace sheave::portable
+
+// ---- sheave/kernels/gather.hpp
+
+// Gather and scatter: one loop for every op that takes positions from a tensor. It works out a block of offsets on
+// both sides, then moves or combines the elements there. Each index is checked at the moment when it is used.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+
+namespace sheave::kernels {
+
+/// What becomes of an element that another lands on.
+enum class combination : std::uint8_t { replace, sum, product, maximum, minimum };
+
+/// Calls `visit` with the function of two elements that `how` stands for, which is not `replace`.
+template <class Visit>
+decltype(auto) with_combination(combination how, const Visit& visit) {
+  if (how == combination::sum) return visit(fn::plus{});
+  if (how == combination::product) return visit(fn::times{});
+  return how == combination::maximum ? visit(fn::larger{}) : visit(fn::smaller{});
+}
+
+/// Combines a run of `to`, which starts at `place` and repeats no element, with one of `from`.
+template <class Target, class T>
+[[gnu::noinline]] void combine_run(map_body<T> combine, const runtime::tensor& to, index_t place,
+                                   const runtime::tensor& from, index_t source, copy_axis run) {
+  for (index_t done = 0; done < run.size; done += block_size<Target>) {
+    T old[block_size<Target>];
+    T arrived[block_size<Target>];
+    const index_t count = std::min(block_size<Target>, run.size - done);
+    void* target = element_at(to, place + done * run.to);
+    const T* const inputs[] = {
+        view_elements<Target>(old, target, to.type, count, run.to),
+        view_elements<Target>(arrived, element_at(from, source + done * run.from), from.type, count, run.from)};
+    combine(inputs[0] == old ? old : static_cast<T*>(target), inputs, count);
+    if (inputs[0] == old) store_elements<Target>(target, to.type, old, count, run.to);
+  }
+}
+
+constexpr bool is_mask(const runtime::tensor& index) { return index.type == boolean || index.type == u8; }
+constexpr bool holds_positions(const runtime::tensor& index) { return index.type == i64 || index.type == i32; }
+
+/// For a tensor that `holds_positions`.
+inline std::int64_t position_at(const runtime::tensor& index, index_t at) {
+  return index.type == i64 ? index.as<std::int64_t>()[at] : index.as<std::int32_t>()[at];
+}
+
+inline void set_position(const runtime::tensor& index, index_t at, std::int64_t position) {
+  if (index.type == i64) {
+    index.as<std::int64_t>()[at] = position;
+  } else {
+    index.as<std::int32_t>()[at] = static_cast<std::int32_t>(position);
+  }
+}
+
+inline index_t count_selected(const runtime::tensor& mask) {
+  const std::span<const std::uint8_t> bytes(mask.as<std::uint8_t>(), static_cast<std::size_t>(mask.numel()));
+  return std::ssize(bytes) - std::count(bytes.begin(), bytes.end(), 0);
+}
+
+/// An index tensor or a mask, and the dimension of the indexed tensor that it picks from.
+struct picker {
+  const runtime::tensor* index = nullptr;
+  /// A mask's dimensions count as one.
+  axis along{};
+  /// Where a mask's scan stands.
+  index_t scanned = 0;
+};
+
+/// Both regions have the picked shape. At each of its positions the pickers add to the place in `indexed`, and from
+/// there and from the place in `plain` the `kept` axes span what moves. Their `to` strides are those of the written
+/// side.
+struct picking {
+  region indexed;
+  region plain;
+  std::span<picker> pickers;
+  copy_axes kept = {};
+  /// Whether `indexed` is written.
+  bool scatters = false;
+  /// Whether a negative index counts from the end.
+  bool wraps = false;
+  combination how = combination::replace;
+};
+
+namespace detail {
+
+/// Calls `visit(i, offset)` for `count` positions of a region, from `first` on.
+template <class Visit>
+void visit_offsets(const axes& walk, index_t first, index_t count, const Visit& visit) {
+  const index_t stride = walk.innermost().stride;
+  axis_cursor at(walk, first);
+  for (index_t done = 0; done < count; at.next_row()) {
+    const index_t run = std::min(at.left_in_row(), count - done);
+    const index_t start = at.offset();
+    for (index_t i = 0; i < run; ++i) visit(done + i, start + i * stride);
+    done += run;
+  }
+}
+
+inline axes axes_of(const region& part) {
+  axes walk;
+  for (std::size_t dim = part.rank(); dim-- > 0;) walk.wrap({part.sizes[dim], part.strides[dim]});
+  return walk;
+}
+
+[[gnu::noinline]] inline void list_offsets(const axes& walk, index_t first, index_t count, index_t* offsets) {
+  visit_offsets(walk, first, count, [=](index_t i, index_t offset) { offsets[i] = offset; });
+}
+
+/// A mask's selection runs along the last picked dimension, so its scan goes round and round.
+inline runtime::status add_selected(picker& mask, index_t count, index_t* offsets) {
+  const auto* bytes = mask.index->as<const std::uint8_t>();
+  const auto [size, stride] = mask.along;
+  index_t at = mask.scanned;
+  for (index_t found = 0, found_at_turn = -1; found < count; ++at) {
+    if (at == size) {
+      if (found == found_at_turn) return runtime::invalid("a mask changed while it was read");
+      found_at_turn = found;
+      at = 0;
+    }
+    const index_t selected = bytes[at] != 0 ? 1 : 0;
+    offsets[found] += selected * at * stride;
+    found += selected;
+  }
+  mask.scanned = at;
+  return {};
+}
+
+inline runtime::status add_picked(picker& by, const picking& job, index_t first, index_t count, index_t* offsets) {
+  if (is_mask(*by.index)) return add_selected(by, count, offsets);
+  axes walk;
+  walk.broadcast(by.index->sizes, job.plain.sizes);
+  const runtime::tensor index = *by.index;
+  const axis along = by.along;
+  const std::int64_t wrap = job.wraps ? along.size : 0;
+  std::optional<std::int64_t> stray;
+  visit_offsets(walk, first, count, [&](index_t i, index_t offset) {
+    const std::int64_t given = position_at(index, offset);
+    const std::int64_t position = given < 0 ? given + wrap : given;
+    if (position < 0 || position >= along.size) [[unlikely]] {
+      stray = given;
+    } else {
+      offsets[i] += static_cast<index_t>(position) * along.stride;
+    }
+  });
+  return stray ? out_of_range(*stray, along.size) : runtime::status{};
+}
+
+/// A block of places on both sides, and the run of elements that starts at each.
+struct moves {
+  runtime::tensor to, from;
+  const index_t* to_offsets;
+  const index_t* from_offsets;
+  index_t count;
+  copy_axis run;
+};
+
+using mover = void (*)(const moves&, index_t to_base, index_t from_base);
+
+template <index_t Width>
+void replace_elements(const moves& block, index_t to_base, index_t from_base) {
+  std::byte* to = block.to.as<std::byte>() + to_base * Width;
+  const std::byte* from = block.from.as<std::byte>() + from_base * Width;
+  const index_t* to_offsets = block.to_offsets;
+  const index_t* from_offsets = block.from_offsets;
+  const index_t count = block.count;
+  if (block.run.size == 1) {
+    for (index_t i = 0; i < count; ++i) std::memmove(to + to_offsets[i] * Width, from + from_offsets[i] * Width, Width);
+  } else {
+    for (index_t i = 0; i < count; ++i)
+      copy_plane<Width>(to + to_offsets[i] * Width, from + from_offsets[i] * Width, {}, block.run);
+  }
+}
+
+template <class Target, class T, class Combine>
+void combine_elements(const moves& block, index_t to_base, index_t from_base) {
+  const moves m = block;
+  for (index_t i = 0; i < m.count; ++i) {
+    const index_t place = to_base + m.to_offsets[i];
+    const index_t source = from_base + m.from_offsets[i];
+    if (m.run.size > 1) {
+      combine_run<Target>(&map_run<Target, Combine, T>, m.to, place, m.from, source, m.run);
+    } else {
+      store_element<Target>(m.to, place,
+                            Combine::of(load_element<Target, T>(m.to, place), load_element<Target, T>(m.from, source)));
+    }
+  }
+}
+
+template <class Target>
+[[gnu::noinline]] runtime::status pick_with(picking& job, mover move) {
+  const index_t total = job.plain.numel();
+  if (job.indexed.type != job.plain.type) return runtime::invalid("the dtypes do not fit each other");
+  if (total == 0) return {};
+  index_t indexed_offsets[block_size<Target>];
+  index_t plain_offsets[block_size<Target>];
+  const axes indexed_walk = axes_of(job.indexed);
+  const axes plain_walk = axes_of(job.plain);
+  // A run has to be dense in the indexed tensor; any other axis is better walked outside the block, unless that is
+  // tiny.
+  const copy_axis innermost = job.kept.pop_back();
+  const bool is_run = (job.scatters ? innermost.to : innermost.from) == 1 || total <= 4;
+  if (!is_run) job.kept.push_back(innermost);
+  moves block{
+      {job.plain.at(0), {}, job.plain.type}, {job.indexed.data, {}, job.plain.type}, plain_offsets, indexed_offsets, 0,
+      is_run ? innermost : copy_axis{}};
+  if (job.scatters) std::swap(block.to, block.from), std::swap(block.to_offsets, block.from_offsets);
+  for (index_t first = 0; first < total; first += block.count) {
+    block.count = std::min(block_size<Target>, total - first);
+    list_offsets(indexed_walk, first, block.count, indexed_offsets);
+    list_offsets(plain_walk, first, block.count, plain_offsets);
+    for (picker& by : job.pickers) SHEAVE_TRY(add_picked(by, job, first, block.count, indexed_offsets));
+    job.kept.for_each([&](index_t to_base, index_t from_base) { move(block, to_base, from_base); });
+  }
+  return {};
+}
+
+}  // namespace detail
+
+/// Both regions have the picked shape, to which each index broadcasts, and no kept axis is empty.
+template <class Target>
+runtime::status pick_and_move(picking& job) {
+  return detail::pick_with<Target>(
+      job, with_width(size_of(job.plain.type), [](auto width) { return &detail::replace_elements<width>; }));
+}
+
+/// A short cut for a job with one int64 index of the picked shape, no kept axes and no wrapping: it calls
+/// `move(indexed, plain)` on each pair of elements as it finds them.
+template <class Element, class Move>
+runtime::status pick_each(const picking& job, const Move& move) {
+  const auto* positions = job.pickers[0].index->as<const std::int64_t>();
+  const axis along = job.pickers[0].along;
+  copy_axes lines;
+  for (std::size_t dim = 0; dim < job.plain.rank(); ++dim)
+    lines.push_back({job.plain.sizes[dim], job.indexed.strides[dim], job.plain.strides[dim]});
+  const copy_axis row = lines.pop_back();
+  runtime::status outcome;
+  lines.for_each([&](index_t indexed_line, index_t plain_line) {
+    auto* indexed = static_cast<Element*>(job.indexed.data) + indexed_line;
+    auto* plain = static_cast<Element*>(job.plain.data) + plain_line;
+    // Copies, since a store of bytes might change any captured variable.
+    const auto [count, to, from] = row;
+    const auto [size, stride] = along;
+    const std::int64_t* at = std::exchange(positions, positions + count);
+    for (index_t i = 0; i < count; ++i) {
+      if (static_cast<std::uint64_t>(at[i]) >= static_cast<std::uint64_t>(size)) [[unlikely]] {
+        outcome = out_of_range(at[i], size);
+        return;
+      }
+      move(indexed[i * to + at[i] * stride], plain[i * from]);
+    }
+  });
+  return outcome;
+}
+
+/// As `pick_and_move`, for any `combination`.
+template <class Target>
+runtime::status pick_and_combine(picking& job) {
+  if (job.how == combination::replace) return pick_and_move<Target>(job);
+  if (!Target::has(job.plain.type)) return runtime::invalid("this build lacks a dtype");
+  return with_compute_type<Target>(job.plain.type, [&]<class T>(T) {
+    return detail::pick_with<Target>(job, with_combination(job.how, []<class Combine>(Combine) -> detail::mover {
+                                       return &detail::combine_elements<Target, T, Combine>;
+                                     }));
+  });
+}
+
+}  // namespace sheave::kernels
+
+// ---- sheave/kernels/portable/index.hpp
+
+// Indexing by tensors and masks.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace sheave::portable {
+
+namespace detail {
+
+[[gnu::cold]] inline status bad_index_dtype() { return invalid("an index must be int64 or int32"); }
+
+/// A number as a 0-dim tensor.
+struct single_element {
+  alignas(8) std::byte bytes[8] = {};
+  tensor view;
+
+  explicit single_element(dtype type) : view{bytes, {}, type} {}
+  single_element(const single_element&) = delete;
+  single_element& operator=(const single_element&) = delete;
+};
+
+/// What `self[indices]` selects.
+class selection {
+ public:
+  status find(const tensor& self, runtime::tensor_list indices) {
+    const dims strides = kernels::dense_strides(self.sizes);
+    std::size_t dim = 0;
+    for (const tensor* index : indices) {
+      const std::size_t covered = index != nullptr && kernels::is_mask(*index) ? index->rank() : 1;
+      if (dim + covered > self.rank() || count_ == max_rank) return invalid("there are too many indices");
+      if (index == nullptr) {
+        keep(self.sizes[dim], strides[dim]);
+      } else {
+        SHEAVE_TRY(pick(*index, self.sizes.subspan(dim, covered), covered == 0 ? 0 : strides[dim + covered - 1]));
+      }
+      dim += covered;
+    }
+    for (; dim < self.rank(); ++dim) keep(self.sizes[dim], strides[dim]);
+    if (kept_.size() + picked_.size() > max_rank) return invalid("the result has too many dimensions");
+    return runtime::checked_product(shape()) < 0 ? bad_shapes() : status{};
+  }
+
+  [[nodiscard]] dims shape() const {
+    dims whole = shape_view(kept_).first(place_);
+    for (const index_t size : picked_) whole.push_back(size);
+    for (const index_t size : shape_view(kept_).subspan(place_)) whole.push_back(size);
+    return whole;
+  }
+
+  /// Moves the selection of `indexed` to or from `plain`, which has its shape and is not empty.
+  kernels::picking between(const tensor& indexed, const region& plain, bool scatters) {
+    kernels::picking job{region(indexed, {}), plain, {pickers_.data(), count_}};
+    job.scatters = scatters;
+    job.wraps = true;
+    job.plain.sizes = job.plain.strides = {};
+    for (std::size_t dim = 0; dim < picked_.size(); ++dim) {
+      job.indexed.push_back(picked_[dim], 0);
+      job.plain.push_back(picked_[dim], plain.strides[place_ + dim]);
+    }
+    for (std::size_t dim = 0; dim < kept_.size(); ++dim) {
+      const index_t own = kept_strides_[dim];
+      const index_t other = plain.strides[dim < place_ ? dim : dim + picked_.size()];
+      job.kept.push_back({kept_[dim], scatters ? own : other, scatters ? other : own});
+    }
+    return job;
+  }
+
+ private:
+  void keep(index_t size, index_t stride) {
+    kept_.push_back(size);
+    kept_strides_.push_back(stride);
+  }
+
+  status pick(const tensor& index, shape_view covered, index_t stride) {
+    const bool masks = kernels::is_mask(index);
+    if (!masks && !kernels::holds_positions(index) && index.numel() != 0) return bad_index_dtype();
+    if (masks && !std::ranges::equal(index.sizes, covered)) return invalid("a mask does not match the tensor's shape");
+    if (!broadcast_with(picked_, masks ? dims{kernels::count_selected(index)} : dims(index.sizes)))
+      return invalid("the indices do not broadcast");
+    place_ = count_ == 0 || place_ == kept_.size() ? kept_.size() : 0;
+    pickers_[count_++] = {&index, {runtime::product(covered), stride}};
+    return {};
+  }
+
+  std::array<kernels::picker, max_rank> pickers_;
+  std::size_t count_ = 0;
+  dims kept_, kept_strides_, picked_;
+  /// Where among the kept dimensions the picked ones go.
+  std::size_t place_ = 0;
+};
+
+/// `out` has the shape of `self`, with that of `index` in place of the middle dimension.
+template <class Target>
+status take_rows(const tensor& self, const lines& parts, const tensor& index, const tensor& out) {
+  if (out.numel() == 0) return {};
+  if (!kernels::holds_positions(index)) return bad_index_dtype();
+  const index_t count = index.numel();
+  const tensor flat{index.data, {&count, 1}, index.type};
+  kernels::picker rows{&flat, {parts.length, parts.inner}};
+  kernels::picking job{region(self, {}), region(out, {}), {&rows, 1}};
+  job.indexed.push_back(count, 0);
+  job.plain.push_back(count, parts.inner);
+  job.kept.push_back({parts.outer, count * parts.inner, parts.length * parts.inner});
+  job.kept.push_back({parts.inner, 1, 1});
+  return kernels::pick_and_move<Target>(job);
+}
+
+/// Cuts `part` down to the shape of `index`, which may be larger only along `free_dim`, where the stride becomes zero.
+inline bool cut_to(region& part, shape_view index, std::int64_t free_dim = -1) {
+  if (part.rank() != index.size()) return false;
+  for (std::size_t dim = 0; dim < index.size(); ++dim) {
+    const bool free = static_cast<std::int64_t>(dim) == free_dim;
+    if (!free && index[dim] > part.sizes[dim]) return false;
+    part.narrow(dim, 0, index[dim], free ? 0 : 1);
+  }
+  return true;
+}
+
+/// Gathers from `indexed` into `plain`, or scatters the other way if told how to combine.
+template <class Target>
+status along_dimension(const tensor& indexed, std::int64_t dim, const tensor& index, region plain,
+                       std::optional<kernels::combination> how) {
+  region whole(indexed, sizes_or_one(indexed));
+  if (!wrap(dim, whole.rank())) return bad_dimension();
+  if (index.numel() == 0) return {};
+  if (!kernels::holds_positions(index)) return bad_index_dtype();
+  kernels::picker places{&index, {whole.sizes[dim], whole.strides[dim]}};
+  if (plain.rank() == 0) plain.push_back(1, 0);
+  if (!cut_to(whole, sizes_or_one(index), dim) || !cut_to(plain, sizes_or_one(index))) return bad_shapes();
+  kernels::picking job{
+      whole, plain, {&places, 1}, {}, how.has_value(), false, how.value_or(kernels::combination::replace)};
+  if constexpr (Target::tuned_for_speed) {
+    if (indexed.type == plain.type && index.type == i64) {
+      if (job.how == kernels::combination::replace) {
+        return kernels::with_width(size_of(plain.type), [&job](auto width) {
+          using element = std::array<std::byte, width>;
+          return job.scatters ? kernels::pick_each<element>(job, [](element& to, const element& from) { to = from; })
+                              : kernels::pick_each<element>(job, [](const element& from, element& to) { to = from; });
+        });
+      }
+      if (how == kernels::combination::sum && plain.type == f32)
+        return kernels::pick_each<float>(job, [](float& to, float from) { to += from; });
+    }
+  }
+  return kernels::pick_and_combine<Target>(job);
+}
+
+template <class Target>
+status scatter_number(const tensor& out, std::int64_t dim, const tensor& index, number x) {
+  single_element element(out.type);
+  SHEAVE_TRY(kernels::fill<Target>(element.view, x));
+  region everywhere = element.view;
+  static_cast<void>(everywhere.broadcast_to(index.sizes));
+  return along_dimension<Target>(out, dim, index, everywhere, kernels::combination::replace);
+}
+
+/// Divides each element that `index` names by how often it does, plus `extra`. It counts a block of places at a time.
+template <class Target, class T>
+status divide_by_counts(const tensor& out, std::int64_t dim, const tensor& index, index_t extra) {
+  constexpr index_t block = (Target::tuned_for_speed ? 32 : 8) * kernels::block_size<Target>;
+  // Places outside the block are counted in these by turns, which spares a branch that cannot be predicted.
+  constexpr index_t spares = 8;
+  const region places(out, sizes_or_one(out));
+  const region names(index, sizes_or_one(index));
+  kernels::copy_axes lines;
+  for (std::size_t d = 0; d < names.rank(); ++d) {
+    if (static_cast<std::int64_t>(d) != dim) lines.push_back({names.sizes[d], places.strides[d], names.strides[d]});
+  }
+  lines.for_each([&](index_t line, index_t index_line) {
+    for (index_t first = 0; first < places.sizes[dim]; first += block) {
+      const index_t size = std::min(block, places.sizes[dim] - first);
+      std::int32_t counts[block + spares];
+      std::fill_n(counts, size + spares, 0);
+      for (index_t i = 0; i < names.sizes[dim]; ++i) {
+        const std::int64_t named = kernels::position_at(index, index_line + i * names.strides[dim]);
+        ++counts[std::min<std::uint64_t>(static_cast<std::uint64_t>(named) - first, size + i % spares)];
+      }
+      for (index_t i = 0; i < size; ++i) {
+        if (counts[i] == 0) continue;
+        const index_t place = line + (first + i) * places.strides[dim];
+        const T sum = kernels::load_element<Target, T>(out, place);
+        const T count = static_cast<T>(counts[i]) + static_cast<T>(extra);
+        if constexpr (std::integral<T>) {
+          kernels::store_element<Target>(out, place, kernels::floor_div(sum, count));
+        } else {
+          kernels::store_element<Target>(out, place, sum / count);
+        }
+      }
+    }
+  });
+  return {};
+}
+
+}  // namespace detail
+
+struct index {
+  static constexpr std::string_view name = "aten::index.Tensor_out";
+
+  template <class Target>
+  static status run(context& /*host*/, const tensor& self, runtime::optional_tensor_list indices, tensor& out) {
+    detail::selection selected;
+    SHEAVE_TRY(selected.find(self, indices));
+    SHEAVE_TRY(out.resize(selected.shape()));
+    if (out.numel() == 0) return {};
+    kernels::picking job = selected.between(self, out, false);
+    return kernels::pick_and_move<Target>(job);
+  }
+};
+
+struct index_put_ {
+  static constexpr std::string_view name = "aten::index_put_";
+
+  template <class Target>
+  static status run(context& host, tensor& self, runtime::optional_tensor_list indices, const tensor& values,
+                    bool accumulate) {
+    SHEAVE_TRY(self.resize(self.sizes));
+    detail::selection selected;
+    SHEAVE_TRY(selected.find(self, indices));
+    // A single value may have any dtype.
+    detail::single_element single(self.type);
+    if (values.numel() == 1) SHEAVE_TRY(kernels::copy_region<Target>(host, single.view, region(values, {})));
+    region source = values.numel() == 1 ? single.view : values;
+    if (!source.broadcast_to(selected.shape())) return invalid("the values do not broadcast to the indexed shape");
+    if (source.numel() == 0) return {};
+    kernels::picking job = selected.between(self, source, true);
+    job.how = accumulate ? kernels::combination::sum : kernels::combination::replace;
+    return kernels::pick_and_combine<Target>(job);
+  }
+};
+
+struct index_put {
+  static constexpr std::string_view name = "aten::index_put.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, runtime::optional_tensor_list indices, const tensor& values,
+                    bool accumulate, tensor& out) {
+    SHEAVE_TRY(start_from<Target>(host, out, self));
+    return index_put_::run<Target>(host, out, indices, values, accumulate);
+  }
+};
+
+struct index_select {
+  static constexpr std::string_view name = "aten::index_select.out";
+
+  template <class Target>
+  static status run(context& /*host*/, const tensor& self, std::int64_t dim, const tensor& index, tensor& out) {
+    if (!wrap(dim, sizes_or_one(self).size())) return bad_dimension();
+    if (index.rank() > 1 || (self.rank() == 0 && index.numel() != 1)) return bad_shapes();
+    dims shape = self.sizes;
+    shape[dim] = index.numel();
+    SHEAVE_TRY(out.resize(shape));
+    return detail::take_rows<Target>(self, lines::around(self.sizes, dim), index, out);
+  }
+};
+
+struct embedding {
+  static constexpr std::string_view name = "aten::embedding.out";
+
+  template <class Target>
+  static status run(context& /*host*/, const tensor& weight, const tensor& indices, unused /*padding_idx*/,
+                    unused /*scale_grad_by_freq*/, unused /*sparse*/, tensor& out) {
+    if (weight.rank() != 2 || indices.rank() == max_rank) return bad_shapes();
+    dims shape = indices.sizes;
+    shape.push_back(weight.sizes[1]);
+    SHEAVE_TRY(out.resize(shape));
+    return detail::take_rows<Target>(weight, lines::around(weight.sizes, 0), indices, out);
+  }
+};
+
+struct gather {
+  static constexpr std::string_view name = "aten::gather.out";
+
+  template <class Target>
+  static status run(context& /*host*/, const tensor& self, std::int64_t dim, const tensor& index,
+                    unused /*sparse_grad*/, tensor& out) {
+    SHEAVE_TRY(out.resize(index.sizes));
+    return detail::along_dimension<Target>(self, dim, index, out, {});
+  }
+};
+
+template <fixed_string Name, kernels::combination How>
+struct scatter_of {
+  static constexpr std::string_view name = joined<"aten::", Name>;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::int64_t dim, const tensor& index, const tensor& src,
+                    tensor& out) {
+    SHEAVE_TRY(start_from<Target>(host, out, self));
+    return detail::along_dimension<Target>(out, dim, index, src, How);
+  }
+};
+
+using scatter = scatter_of<"scatter.src_out", kernels::combination::replace>;
+using scatter_add = scatter_of<"scatter_add.out", kernels::combination::sum>;
+
+struct scatter_value {
+  static constexpr std::string_view name = "aten::scatter.value_out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::int64_t dim, const tensor& index, number value,
+                    tensor& out) {
+    SHEAVE_TRY(start_from<Target>(host, out, self));
+    return detail::scatter_number<Target>(out, dim, index, value);
+  }
+};
+
+struct scatter_reduce {
+  static constexpr std::string_view name = "aten::scatter_reduce.two_out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::int64_t dim, const tensor& index, const tensor& src,
+                    std::string_view reduce, bool include_self, tensor& out) {
+    using enum kernels::combination;
+    const bool adds = reduce == "sum" || reduce == "mean";
+    if (!adds && reduce != "prod" && reduce != "amax" && reduce != "amin") return invalid("the reduction is unknown");
+    const kernels::combination how = adds ? sum : reduce == "prod" ? product : reduce == "amax" ? maximum : minimum;
+    SHEAVE_TRY(start_from<Target>(host, out, self));
+    // An extreme may start from any of its candidates.
+    if (!include_self) {
+      SHEAVE_TRY(how >= maximum ? detail::along_dimension<Target>(out, dim, index, src, replace)
+                                : detail::scatter_number<Target>(out, dim, index, adds ? 0 : 1));
+    }
+    SHEAVE_TRY(detail::along_dimension<Target>(out, dim, index, src, how));
+    if (reduce != "mean" || index.numel() == 0 || !wrap(dim, sizes_or_one(out).size())) return {};
+    return kernels::with_compute_type<Target>(out.type, [&]<class T>(T) {
+      return detail::divide_by_counts<Target, T>(out, dim, index, include_self ? 1 : 0);
+    });
+  }
+};
+
+using index_kernels = kernel_list<index, index_put_, index_put, index_select, embedding, gather, scatter, scatter_add,
+                                  scatter_value, scatter_reduce>;
+
+}  // namespace sheave::portable
+
+// ---- sheave/kernels/portable/norm.hpp
+
+// Softmax, and the norms over layers, groups and batches.
+
+#include <cmath>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+
+namespace sheave::portable {
+
+template <fixed_string Name, bool Logarithm>
+struct softmax_of {
+  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::int64_t dim, unused /*half_to_float*/, tensor& out) {
+    if (!wrap(dim, sizes_or_one(self).size())) return bad_dimension();
+    if (!Target::has(self.type) || !Target::has(out.type) || !is_floating(self.type) || !is_floating(out.type))
+      return bad_dtypes();
+    SHEAVE_TRY(out.resize(self.sizes));
+    if (out.numel() == 0) return {};
+    const lines parts = lines::around(self.sizes, dim);
+    kernels::parallel_for<Target>(host.threads, parts.outer, 4 * parts.length * parts.inner,
+                                  [&](index_t first, index_t last) {
+                                    for (index_t i = first; i < last; ++i)
+                                      matrix<Target>(self, out, i * parts.length * parts.inner, parts);
+                                  });
+    return {};
+  }
+
+ private:
+  template <class Target>
+  static void matrix(const tensor& self, const tensor& out, index_t first, const lines& parts) {
+    if constexpr (Target::has(f32)) {
+      if (self.type == f32 && out.type == f32) {
+        const float* from = self.as<float>() + first;
+        if constexpr (Target::tuned_for_speed) {
+          constexpr auto kind = Logarithm ? kernels::softmax_kind::logarithm : kernels::softmax_kind::plain;
+          if (parts.inner == 1) return kernels::softmax_row<Target>(from, out.as<float>() + first, parts.length, kind);
+        }
+        return kernels::softmax_columns<Target, Logarithm>(from, out.as<float>() + first, parts.length, parts.inner);
+      }
+    }
+    if constexpr (Target::has(f16) || Target::has(bf16) || Target::has(f64)) {
+      static_cast<void>(kernels::with_floating_type<Target>(self.type, [&]<class T>(T) -> status {
+        for (index_t i = 0; i < parts.inner; ++i)
+          kernels::softmax_run<Target, T>(self, out, {first + i, parts.length, parts.inner}, Logarithm);
+        return {};
+      }));
+    }
+  }
+};
+
+using softmax = softmax_of<"_softmax", false>;
+using log_softmax = softmax_of<"_log_softmax", true>;
+
+namespace detail {
+
+/// What every norm reads and writes. Only the native ones return their statistics.
+struct normalization {
+  const tensor& input;
+  const tensor *weight, *bias;
+  double eps;
+  tensor& out;
+  tensor* mean = nullptr;
+  tensor* rstd = nullptr;
+
+  template <class Target>
+  status layers(context& host, int_list normalized_shape, bool centered = true) const {
+    const std::size_t rank = normalized_shape.size();
+    if (rank > input.rank() || !std::ranges::equal(normalized_shape, input.sizes.last(rank))) return bad_shapes();
+    const index_t size = runtime::product(input.sizes.last(rank));
+    dims statistics = input.sizes.first(input.rank() - rank);
+    while (statistics.size() < input.rank()) statistics.push_back(1);
+    SHEAVE_TRY(prepare<Target>(size, statistics));
+    return for_each<Target>(host, statistics, [&]<class T>(T, index_t row) {
+      kernels::running_moments<Target, T> found;
+      found.add(input, {row * size, size});
+      if (!centered) found = {found.count, 0, found.variance + found.mean * found.mean};
+      layer<Target>({row * size, size}, found.mean, record(row, found));
+    });
+  }
+
+  /// `shape` is the input's as (batch, channels, plane).
+  template <class Target>
+  status groups(context& host, shape_view shape, index_t count) const {
+    if (runtime::checked_product(shape) != input.numel() || count <= 0 || shape[1] % count != 0) return bad_shapes();
+    const dims statistics{shape[0], count};
+    SHEAVE_TRY(prepare<Target>(shape[1], statistics));
+    const index_t members = shape[1] / count;
+    const index_t plane = shape[2];
+    return for_each<Target>(host, statistics, [&]<class T>(T, index_t number) {
+      kernels::running_moments<Target, T> found;
+      found.add(input, {number * members * plane, members * plane});
+      const T factor = record(number, found);
+      for (index_t i = 0; i < members && plane > 0; ++i)
+        channel<Target>(number % count * members + i, {(number * members + i) * plane, plane}, found.mean, factor);
+    });
+  }
+
+  template <class Target>
+  status by_running_statistics(context& host, const tensor* running_mean, const tensor* running_var) const {
+    if (input.rank() < 2 || running_mean == nullptr || running_var == nullptr) return bad_shapes();
+    const lines parts = lines::around(input.sizes, 1);
+    SHEAVE_TRY(prepare<Target>(parts.length, dims{0}, running_mean, running_var));
+    if constexpr (Target::tuned_for_speed) {
+      if (parts.inner == 1) return vectors<Target>(host, parts, *running_mean, *running_var);
+    }
+    return for_each<Target>(host, dims{parts.length}, [&]<class T>(T, index_t number) {
+      const T variance = kernels::load_element<Target, T>(*running_var, number);
+      whole_channel<Target, T>(parts, number, kernels::load_element<Target, T>(*running_mean, number),
+                               1 / std::sqrt(variance + static_cast<T>(eps)));
+    });
+  }
+
+  template <class Target>
+  status by_batch_statistics(context& host) const {
+    if (input.rank() < 2) return bad_shapes();
+    const lines parts = lines::around(input.sizes, 1);
+    SHEAVE_TRY(prepare<Target>(parts.length, dims{parts.length}));
+    return for_each<Target>(host, dims{parts.length}, [&]<class T>(T, index_t number) {
+      kernels::running_moments<Target, T> found;
+      for (index_t i = 0; i < parts.outer && parts.inner > 0; ++i)
+        found.add(input, {(i * parts.length + number) * parts.inner, parts.inner});
+      whole_channel<Target, T>(parts, number, found.mean, record(number, found));
+    });
+  }
+
+ private:
+  /// Checks that each parameter has `count` elements, and shapes the results.
+  template <class Target>
+  [[gnu::noinline]] status prepare(index_t count, shape_view statistics, const tensor* running_mean = nullptr,
+                                   const tensor* running_var = nullptr) const {
+    SHEAVE_TRY(kernels::check_dtypes<Target>({&input, weight, bias, running_mean, running_var, &out, mean, rstd}));
+    for (const tensor* parameter : {weight, bias, running_mean, running_var}) {
+      if (parameter != nullptr && parameter->numel() != count) return bad_shapes();
+    }
+    for (tensor* statistic : {mean, rstd}) {
+      if (statistic != nullptr) SHEAVE_TRY(statistic->resize(statistics));
+    }
+    return out.resize(input.sizes);
+  }
+
+  /// Stores the statistics, and returns the reciprocal standard deviation.
+  template <class Target, class T>
+  T record(index_t position, const kernels::running_moments<Target, T>& found) const {
+    const T factor = found.inverse_deviation(eps);
+    if (mean != nullptr) kernels::store_element<Target>(*mean, position, found.mean);
+    if (rstd != nullptr) kernels::store_element<Target>(*rstd, position, factor);
+    return factor;
+  }
+
+  /// Normalizes a run that lies in one channel.
+  template <class Target, class T>
+  [[gnu::noinline]] void channel(index_t number, kernels::run part, T centre, T factor) const {
+    if (weight != nullptr) factor *= kernels::load_element<Target, T>(*weight, number);
+    const T shift = bias != nullptr ? kernels::load_element<Target, T>(*bias, number) : 0;
+    kernels::transform_run<Target, T>(input, out, part, [=](const T* from, T* to, index_t count, index_t) {
+      kernels::rescale<Target>(from, to, count, centre, factor, shift);
+    });
+  }
+
+  /// Normalizes a run that has a weight and a bias for each element.
+  template <class Target, class T>
+  void layer(kernels::run part, T centre, T factor) const {
+    kernels::transform_run<Target, T>(input, out, part, [&](const T* from, T* to, index_t count, index_t done) {
+      T buffers[2][kernels::block_size<Target>];
+      const auto view = [&](const tensor* parameter, T* buffer) {
+        return parameter == nullptr ? nullptr
+                                    : kernels::view_elements<Target>(buffer, kernels::element_at(*parameter, done),
+                                                                     parameter->type, count);
+      };
+      const T* gains = view(weight, buffers[0]);
+      const T* shifts = view(bias, buffers[1]);
+      if constexpr (std::same_as<T, float>) {
+        kernels::normalize_row<Target>(from, to, count, centre, factor, gains, shifts);
+      } else {
+        for (index_t i = 0; i < count; ++i)
+          to[i] = (from[i] - centre) * factor * (gains != nullptr ? gains[i] : 1) + (shifts != nullptr ? shifts[i] : 0);
+      }
+    });
+  }
+
+  /// Normalizes a batch of vectors, a block of channels at a time, so that memory is read in order.
+  template <class Target>
+  status vectors(context& host, const lines& parts, const tensor& means, const tensor& variances) const {
+    constexpr index_t block = kernels::block_size<Target>;
+    return for_each<Target>(host, dims{(parts.length + block - 1) / block}, [&]<class T>(T, index_t number) {
+      const index_t first = number * block;
+      const index_t count = std::min(block, parts.length - first);
+      const auto load = [=](T* to, const tensor* from, T absent) {
+        if (from == nullptr) return static_cast<void>(std::fill_n(to, count, absent));
+        kernels::load_elements<Target>(to, kernels::element_at(*from, first), from->type, count);
+      };
+      T centres[block], spreads[block], factors[block], shifts[block];
+      load(centres, &means, 0);
+      load(spreads, &variances, 1);
+      load(factors, weight, 1);
+      load(shifts, bias, 0);
+      for (index_t i = 0; i < count; ++i) factors[i] /= std::sqrt(spreads[i] + static_cast<T>(eps));
+      const auto normalized = []<class V>(const V& x, const V& centre, const V& factor, const V& shift)
+                                  SHEAVE_INLINE { return (x - centre) * factor + shift; };
+      for (index_t row = 0; row < parts.outer; ++row) {
+        kernels::transform_run<Target, T>(
+            input, out, {row * parts.length + first, count}, [&](const T* from, T* to, index_t, index_t) {
+              kernels::transform<Target>(to, count, normalized, from, centres, factors, shifts);
+            });
+      }
+    });
+  }
+
+  /// Calls `visit(T{}, i)` for each position in the shape `parts`.
+  template <class Target, class Visit>
+  status for_each(context& host, shape_view parts, const Visit& visit) const {
+    const index_t count = input.numel() == 0 && mean == nullptr ? 0 : runtime::checked_product(parts);
+    return kernels::with_floating_type<Target>(input.type, [&](auto real) -> status {
+      kernels::parallel_for<Target>(host.threads, count, input.numel() / std::max<index_t>(count, 1),
+                                    [&](index_t first, index_t last) {
+                                      for (index_t i = first; i < last; ++i) visit(real, i);
+                                    });
+      return {};
+    });
+  }
+
+  /// Normalizes one channel throughout the batch. A batch of vectors has it as one strided run.
+  template <class Target, class T>
+  void whole_channel(const lines& parts, index_t number, T centre, T factor) const {
+    if (parts.inner == 1) return channel<Target>(number, {number, parts.outer, parts.length}, centre, factor);
+    for (index_t i = 0; i < parts.outer && parts.inner > 0; ++i)
+      channel<Target>(number, {(i * parts.length + number) * parts.inner, parts.inner}, centre, factor);
+  }
+};
+
+}  // namespace detail
+
+struct native_layer_norm {
+  static constexpr std::string_view name = "aten::native_layer_norm.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& input, int_list normalized_shape, const tensor* weight,
+                    const tensor* bias, double eps, tensor& out, tensor& mean, tensor& rstd) {
+    return detail::normalization{input, weight, bias, eps, out, &mean, &rstd}.layers<Target>(host, normalized_shape);
+  }
+};
+
+struct layer_norm {
+  static constexpr std::string_view name = "aten::layer_norm.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& input, int_list normalized_shape, const tensor* weight,
+                    const tensor* bias, double eps, unused /*cudnn_enable*/, tensor& out) {
+    return detail::normalization{input, weight, bias, eps, out}.layers<Target>(host, normalized_shape);
+  }
+};
+
+struct rms_norm {
+  static constexpr std::string_view name = "aten::rms_norm.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& input, int_list normalized_shape, const tensor* weight,
+                    std::optional<double> eps, tensor& out) {
+    const double added = eps.value_or(kernels::default_epsilon(input.type));
+    return detail::normalization{input, weight, nullptr, added, out}.layers<Target>(host, normalized_shape, false);
+  }
+};
+
+struct native_group_norm {
+  static constexpr std::string_view name = "aten::native_group_norm.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& input, const tensor* weight, const tensor* bias, std::int64_t batches,
+                    std::int64_t channels, std::int64_t plane, std::int64_t group, double eps, tensor& out,
+                    tensor& mean, tensor& rstd) {
+    const dims shape{as_size(batches), as_size(channels), as_size(plane)};
+    return detail::normalization{input, weight, bias, eps, out, &mean, &rstd}.groups<Target>(host, shape,
+                                                                                             as_size(group));
+  }
+};
+
+struct group_norm {
+  static constexpr std::string_view name = "aten::group_norm.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& input, std::int64_t num_groups, const tensor* weight,
+                    const tensor* bias, double eps, unused /*cudnn_enabled*/, tensor& out) {
+    if (input.rank() < 2) return bad_shapes();
+    const lines parts = lines::around(input.sizes, 1);
+    const dims shape{parts.outer, parts.length, parts.inner};
+    return detail::normalization{input, weight, bias, eps, out}.groups<Target>(host, shape, as_size(num_groups));
+  }
+};
+
+struct native_batch_norm_legit_no_training {
+  static constexpr std::string_view name = "aten::_native_batch_norm_legit_no_training.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& input, const tensor* weight, const tensor* bias,
+                    const tensor* running_mean, const tensor* running_var, unused /*momentum*/, double eps, tensor& out,
+                    tensor& mean, tensor& rstd) {
+    const detail::normalization norm{input, weight, bias, eps, out, &mean, &rstd};
+    return norm.by_running_statistics<Target>(host, running_mean, running_var);
+  }
+};
+
+/// `Extra` is what comes between `eps` and the output. Lowering updates running statistics with other ops.
+template <fixed_string Name, class Extra, class Statistics>
+struct batch_norm_of;
+
+template <fixed_string Name, class... Extra, class... Statistics>
+struct batch_norm_of<Name, type_list<Extra...>, type_list<Statistics...>> {
+  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
+
+  template <class Target>
+  static status run(context& host, const tensor& input, const tensor* weight, const tensor* bias,
+                    const tensor* running_mean, const tensor* running_var, bool training, unused /*momentum*/,
+                    double eps, Extra..., tensor& out, Statistics... statistics) {
+    const detail::normalization norm{input, weight, bias, eps, out, &statistics...};
+    if (!training) return norm.by_running_statistics<Target>(host, running_mean, running_var);
+    if (running_mean != nullptr || running_var != nullptr) return invalid("this kernel does not update statistics");
+    return norm.by_batch_statistics<Target>(host);
+  }
+};
+
+using native_batch_norm_legit = batch_norm_of<"_native_batch_norm_legit", type_list<>, type_list<tensor&, tensor&>>;
+using batch_norm = batch_norm_of<"batch_norm", type_list<unused>, type_list<>>;
+
+struct native_batch_norm_legit_no_stats {
+  static constexpr std::string_view name = "aten::_native_batch_norm_legit.no_stats_out";
+
+  template <class Target>
+  static status run(context& host, const tensor& input, const tensor* weight, const tensor* bias, unused /*training*/,
+                    unused /*momentum*/, double eps, tensor& out, tensor& mean, tensor& rstd) {
+    return detail::normalization{input, weight, bias, eps, out, &mean, &rstd}.by_batch_statistics<Target>(host);
+  }
+};
+
+using norm_kernels = kernel_list<softmax, log_softmax, native_layer_norm, layer_norm, rms_norm, native_group_norm,
+                                 group_norm, native_batch_norm_legit_no_training, native_batch_norm_legit, batch_norm,
+                                 native_batch_norm_legit_no_stats>;
+
+}  // namespace sheave::portable
+
+// ---- sheave/kernels/portable/pointwise.hpp
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string_view>
+
+namespace sheave::portable {
+
+namespace fn = kernels::fn;
+
+template <fixed_string Name, class Function>
+struct unary {
+  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, tensor& out) {
+    return kernels::map<Target, Function>(host, {self}, out);
+  }
+};
+
+/// An op of two operands is a type with `apply(host, self, other, out)`, which these give their signatures.
+template <fixed_string Name, class Operation, class Other = const tensor&, class Self = const tensor&>
+struct binary {
+  static constexpr std::string_view name = joined<"aten::", Name>;
+
+  template <class Target>
+  static status run(context& host, Self self, Other other, tensor& out) {
+    return Operation::template apply<Target>(host, self, other, out);
+  }
+};
+
+template <fixed_string Name, class Operation>
+using tensor_and_scalar =
+    kernel_list<binary<joined<Name, ".Tensor_out">, Operation>, binary<joined<Name, ".Scalar_out">, Operation, number>>;
+
+namespace operation {
+
+using kernels::map;
+using kernels::map_operand;
+
+template <class Function>
+struct in_order {
+  template <class Target>
+  static status apply(context& host, map_operand self, map_operand other, tensor& out) {
+    return map<Target, Function>(host, {self, other}, out);
+  }
+};
+
+template <class Function>
+struct swapped {
+  template <class Target>
+  static status apply(context& host, map_operand self, map_operand other, tensor& out) {
+    return map<Target, Function>(host, {other, self}, out);
+  }
+};
+
+/// PyTorch multiplies and divides halves by a single number without first rounding it to half.
+template <class Function>
+struct scaling {
+  template <class Target>
+  static status apply(context& host, map_operand self, map_operand other, tensor& out) {
+    if (is_half(out.type) && (other.tensor == nullptr || other.tensor->numel() == 1)) {
+      other.role = map_operand::use::unrounded;
+    }
+    return map<Target, Function>(host, {self, other}, out);
+  }
+};
+
+template <class OnBits, class OnBools>
+struct bitwise {
+  template <class Target>
+  static status apply(context& host, map_operand self, map_operand other, tensor& out) {
+    return out.type == boolean ? map<Target, OnBools>(host, {self, other}, out)
+                               : map<Target, OnBits>(host, {self, other}, out);
+  }
+};
+
+/// The same short cuts as PyTorch takes for a number as the exponent.
+struct raising {
+  template <class Target>
+  static status apply(context& host, const tensor& self, number exponent, tensor& out) {
+    const auto wanted = exponent.as<double>();
+    if (wanted == 2) return map<Target, fn::times>(host, {self, self, exponent}, out);
+    if (wanted == 3) return map<Target, fn::cube>(host, {self, exponent}, out);
+    if (wanted == 0.5) return map<Target, fn::sqrt_of>(host, {self}, out);
+    if (wanted == -0.5) return map<Target, fn::reciprocal_root>(host, {self}, out);
+    if (wanted == -1) return map<Target, fn::reciprocal>(host, {self}, out);
+    return map<Target, fn::power>(host, {self, exponent}, out);
+  }
+};
+
+/// `exp2` and `ldexp` arrive as powers of two.
+struct exponentiation {
+  template <class Target>
+  static status apply(context& host, map_operand base, map_operand exponent, tensor& out) {
+    if constexpr (Target::tuned_for_speed) {
+      const bool is_two = base.tensor == nullptr ? base.constant.as<double>() == 2
+                                                 : base.tensor->numel() == 1 && Target::has(base.tensor->type) &&
+                                                       kernels::load_element<Target, double>(*base.tensor, 0) == 2;
+      if (is_two && is_floating(out.type)) return map<Target, fn::power_of_two>(host, {exponent, base}, out);
+    }
+    return map<Target, fn::power>(host, {base, exponent}, out);
+  }
+};
+
+}  // namespace operation
+
+/// `self + alpha * other` for a `Sign` of 1, `self - alpha * other` for -1.
+template <fixed_string Name, int Sign, class Other = const tensor&>
+struct scaled_sum {
+  static constexpr std::string_view name = joined<"aten::", Name>;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, Other other, number alpha, tensor& out) {
+    return apply<Target>(host, self, other, alpha, out);
+  }
+
+  template <class Target>
+  static status apply(context& host, kernels::map_operand self, kernels::map_operand other, number alpha, tensor& out) {
+    if (Target::tuned_for_speed && alpha == number{1}) {
+      return kernels::map<Target, std::conditional_t<Sign == 1, fn::plus, fn::minus>>(host, {self, other}, out);
+    }
+    if constexpr (Sign < 0) alpha = alpha.is_floating() ? number{-alpha.as<double>()} : fn::negated::of(alpha.bits());
+    return kernels::map<Target, fn::plus_scaled>(host, {self, other, kernels::parameter(alpha)}, out);
+  }
+};
+
+struct rsub {
+  static constexpr std::string_view name = "aten::rsub.Scalar_out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, number other, number alpha, tensor& out) {
+    return scaled_sum<"sub.out", -1>::apply<Target>(host, other, self, alpha, out);
+  }
+};
+
+template <fixed_string Name, class Other>
+struct rounded_division {
+  static constexpr std::string_view name = joined<"aten::", Name>;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, Other other, std::optional<std::string_view> mode, tensor& out) {
+    if (!mode) return operation::scaling<fn::quotient>::apply<Target>(host, self, other, out);
+    if (mode == "floor") return operation::scaling<fn::floored_quotient>::apply<Target>(host, self, other, out);
+    if (mode == "trunc") return operation::scaling<fn::truncated_quotient>::apply<Target>(host, self, other, out);
+    return runtime::invalid("the rounding mode is unknown");
+  }
+};
+
+/// Integers are whole already, and would lose digits as floats.
+template <fixed_string Name, class Function>
+struct rounding {
+  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, tensor& out) {
+    if (is_floating(self.type)) return kernels::map<Target, Function>(host, {self}, out);
+    return kernels::map<Target, kernels::unchanged>(host, {self}, out);
+  }
+};
+
+struct isnan {
+  static constexpr std::string_view name = "aten::isnan.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, tensor& out) {
+    return kernels::map<Target, fn::different>(host, {self, self}, out);
+  }
+};
+
+struct logical_not {
+  static constexpr std::string_view name = "aten::logical_not.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, tensor& out) {
+    return kernels::map<Target, fn::just_one>(host, {self, kernels::parameter(number{1})}, out);
+  }
+};
+
+struct bitwise_not {
+  static constexpr std::string_view name = "aten::bitwise_not.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, tensor& out) {
+    if (self.type == boolean) return logical_not::run<Target>(host, self, out);
+    return kernels::map<Target, fn::bits_of_just_one>(host, {self, kernels::parameter(number{-1})}, out);
+  }
+};
+
+struct where {
+  static constexpr std::string_view name = "aten::where.self_out";
+
+  template <class Target>
+  static status run(context& host, const tensor& condition, const tensor& self, const tensor& other, tensor& out) {
+    return kernels::map<Target, fn::chosen>(host, {kernels::parameter(condition), self, other}, out);
+  }
+};
+
+struct masked_fill {
+  static constexpr std::string_view name = "aten::masked_fill.Scalar_out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, const tensor& mask, number value, tensor& out) {
+    return kernels::map<Target, fn::chosen>(host, {kernels::parameter(mask), kernels::parameter(value), self}, out);
+  }
+};
+
+/// `Limit` is an optional number or an optional tensor.
+template <fixed_string Name, class Limit>
+struct clamping {
+  static constexpr std::string_view name = joined<"aten::clamp.", Name>;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, Limit low, Limit high, tensor& out) {
+    if (low && high) return kernels::map<Target, fn::clamped>(host, {self, *low, *high}, out);
+    if (low) return kernels::map<Target, fn::larger>(host, {self, *low}, out);
+    if (high) return kernels::map<Target, fn::smaller>(host, {self, *high}, out);
+    return runtime::invalid("min and max cannot both be None");
+  }
+};
+
+/// A function of a tensor and some coefficients.
+template <fixed_string Name, class Function, class... Numbers>
+struct activation {
+  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, Numbers... coefficients, tensor& out) {
+    return kernels::map<Target, Function>(host, {self, kernels::parameter(coefficients)...}, out);
+  }
+};
+
+struct gelu {
+  static constexpr std::string_view name = "aten::gelu.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::string_view approximate, tensor& out) {
+    if (approximate == "none") return kernels::map<Target, fn::gaussian_linear>(host, {self}, out);
+    if (approximate == "tanh") return kernels::map<Target, fn::gaussian_linear_by_tanh>(host, {self}, out);
+    return runtime::invalid("the approximation is unknown");
+  }
+};
+
+struct logit {
+  static constexpr std::string_view name = "aten::logit.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::optional<double> eps, tensor& out) {
+    const double low = eps && *eps >= 0 ? *eps : -std::numeric_limits<double>::infinity();
+    return kernels::map<Target, fn::log_odds>(
+        host, {self, kernels::parameter(number{low}), kernels::parameter(number{1 - low})}, out);
+  }
+};
+
+/// The first half of `self` along `dim`, times the sigmoid of the second.
+struct glu {
+  static constexpr std::string_view name = "aten::glu.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::int64_t dim, tensor& out) {
+    kernels::lines along;
+    SHEAVE_TRY(along.of(self, dim));
+    if (along.length % 2 != 0) return runtime::invalid("the dimension to halve has an odd size");
+    SHEAVE_TRY(out.resize(along.resized(self, along.length / 2)));
+    const index_t half[] = {along.length / 2 * along.inner};
+    for (index_t row = 0; half[0] > 0 && row < along.outer; ++row) {
+      const tensor value{kernels::element_at(self, 2 * row * half[0]), half, self.type};
+      const tensor gate{kernels::element_at(value, half[0]), half, self.type};
+      tensor result{kernels::element_at(out, row * half[0]), half, out.type};
+      SHEAVE_TRY(kernels::map<Target, fn::gated>(host, {value, gate}, result));
+    }
+    return {};
+  }
+};
+
+/// The result's dtype is that of `out`, and every tensor is row-major.
+template <fixed_string Name>
+struct casting {
+  static constexpr std::string_view name = Name;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, unused /*non_blocking*/, unused /*layout*/, tensor& out) {
+    SHEAVE_TRY(out.resize(self.sizes));
+    return kernels::cast_into<Target>(host, self, out);
+  }
+};
+
+using unary_kernels = kernel_list<
+    unary<"abs", fn::magnitude>, unary<"neg", fn::negated>, unary<"sign", fn::sign>, unary<"acos", fn::acos_of>,
+    unary<"acosh", fn::acosh_of>, unary<"asin", fn::asin_of>, unary<"asinh", fn::asinh_of>, unary<"atan", fn::atan_of>,
+    unary<"atanh", fn::atanh_of>, unary<"cos", fn::cos_of>, unary<"cosh", fn::cosh_of>, unary<"erf", fn::erf_of>,
+    unary<"erfc", fn::erfc_of>, unary<"erfinv", fn::erfinv_of>, unary<"exp", fn::exp_of>, unary<"expm1", fn::expm1_of>,
+    unary<"log", fn::log_of>, unary<"log10", fn::log10_of>, unary<"log1p", fn::log1p_of>, unary<"log2", fn::log2_of>,
+    unary<"lgamma", fn::lgamma_of>, unary<"digamma", fn::digamma_of>, unary<"special_i0e", fn::scaled_bessel_of<0>>,
+    unary<"special_i1e", fn::scaled_bessel_of<1>>, unary<"reciprocal", fn::reciprocal>,
+    unary<"rsqrt", fn::reciprocal_root>, unary<"sin", fn::sin_of>, unary<"sinh", fn::sinh_of>,
+    unary<"sqrt", fn::sqrt_of>, unary<"tan", fn::tan_of>, unary<"tanh", fn::tanh_of>, unary<"isinf", fn::infinite>,
+    rounding<"ceil", fn::ceil_of>, rounding<"floor", fn::floor_of>, rounding<"round", fn::nearbyint_of>,
+    rounding<"trunc", fn::trunc_of>, isnan, logical_not, bitwise_not, casting<"aten::_to_copy.out">,
+    casting<"dim_order_ops::_to_dim_order_copy.out">, casting<"dim_order_ops::_clone_dim_order.out">>;
+
+using activation_kernels =
+    kernel_list<unary<"relu", fn::rectified>, unary<"sigmoid", fn::logistic>, unary<"silu", fn::swish>,
+                unary<"hardsigmoid", fn::hard_logistic>, unary<"hardswish", fn::hard_swish>,
+                activation<"leaky_relu", fn::leaky, number>, activation<"hardtanh", fn::bounded, number, number>,
+                activation<"elu", fn::exponential_linear, number, number, number>, unary<"mish", fn::mish_of>,
+                activation<"softplus", fn::soft_rectified, number, number>, gelu, logit, glu>;
+
+using arithmetic_kernels =
+    kernel_list<scaled_sum<"add.out", 1>, scaled_sum<"add.Scalar_out", 1, number>, scaled_sum<"sub.out", -1>,
+                scaled_sum<"sub.Scalar_out", -1, number>, rsub, binary<"mul.out", operation::scaling<fn::times>>,
+                binary<"mul.Scalar_out", operation::scaling<fn::times>, number>,
+                binary<"div.out", operation::scaling<fn::quotient>>,
+                binary<"div.Scalar_out", operation::scaling<fn::quotient>, number>,
+                rounded_division<"div.out_mode", const tensor&>, rounded_division<"div.Scalar_mode_out", number>,
+                binary<"floor_divide.out", operation::scaling<fn::floored_quotient>>,
+                tensor_and_scalar<"fmod", operation::in_order<fn::truncated_remainder>>,
+                tensor_and_scalar<"remainder", operation::in_order<fn::floored_remainder>>,
+                binary<"pow.Tensor_Tensor_out", operation::exponentiation>,
+                binary<"pow.Tensor_Scalar_out", operation::raising, number>,
+                binary<"pow.Scalar_out", operation::exponentiation, const tensor&, number>,
+                binary<"atan2.out", operation::in_order<fn::atan2_of>>,
+                binary<"copysign.out", operation::in_order<fn::copysign_of>>,
+                binary<"nextafter.out", operation::in_order<fn::nextafter_of>>,
+                binary<"gcd.out", operation::in_order<fn::common_divisor>>,
+                binary<"maximum.out", operation::in_order<fn::larger>>,
+                binary<"minimum.out", operation::in_order<fn::smaller>>, clamping<"out", std::optional<number>>,
+                clamping<"Tensor_out", const tensor*>, where, masked_fill>;
+
+using logic_kernels = kernel_list<
+    tensor_and_scalar<"eq", operation::in_order<fn::same>>, tensor_and_scalar<"ne", operation::in_order<fn::different>>,
+    tensor_and_scalar<"lt", operation::in_order<fn::less>>, tensor_and_scalar<"gt", operation::swapped<fn::less>>,
+    tensor_and_scalar<"le", operation::in_order<fn::less_or_same>>,
+    tensor_and_scalar<"ge", operation::swapped<fn::less_or_same>>,
+    binary<"logical_and.out", operation::in_order<fn::both>>, binary<"logical_or.out", operation::in_order<fn::either>>,
+    binary<"logical_xor.out", operation::in_order<fn::just_one>>,
+    tensor_and_scalar<"bitwise_and", operation::bitwise<fn::bits_of_both, fn::both>>,
+    tensor_and_scalar<"bitwise_or", operation::bitwise<fn::bits_of_either, fn::either>>,
+    tensor_and_scalar<"bitwise_xor", operation::bitwise<fn::bits_of_just_one, fn::just_one>>,
+    binary<"bitwise_left_shift.Tensor_out", operation::in_order<fn::shifted_left>>,
+    binary<"bitwise_left_shift.Tensor_Scalar_out", operation::in_order<fn::shifted_left>, number>,
+    binary<"bitwise_right_shift.Tensor_out", operation::in_order<fn::shifted_right>>,
+    binary<"bitwise_right_shift.Tensor_Scalar_out", operation::in_order<fn::shifted_right>, number>>;
+
+using pointwise_kernels = kernel_list<unary_kernels, activation_kernels, arithmetic_kernels, logic_kernels>;
 
 }  // namespace sheave::portable
 
@@ -5787,6 +7687,20 @@ using distance_kernels = kernel_list<cdist, pdist>;
 
 namespace sheave::kernels {
 
+/// Neighbouring outputs whose tap finds an input, and the first of those inputs. The count may be negative.
+struct tap_run {
+  index_t output;
+  index_t count;
+  index_t input;
+  index_t stride;
+
+  /// The part among `size` outputs from `first` on.
+  [[nodiscard]] tap_run within(index_t first, index_t size) const {
+    const index_t start = std::max(output, first);
+    return {start, std::min(output + count, first + size) - start, input + (start - output) * stride, stride};
+  }
+};
+
 /// One spatial dimension of a sliding window. The default is a dimension that is not there.
 struct window_axis {
   index_t input = 1;
@@ -5796,6 +7710,12 @@ struct window_axis {
   /// Before the first element. Whatever lies past the last counts as padding too.
   index_t padding = 0;
   index_t dilation = 1;
+
+  [[nodiscard]] tap_run reading(index_t tap) const {
+    const index_t origin = tap * dilation - padding;
+    const index_t first = ceil_div(std::max<index_t>(-origin, 0), stride);
+    return {first, std::min(ceil_div(input - origin, stride), output) - first, origin + first * stride, stride};
+  }
 };
 
 constexpr bool is_pointwise(const window_axis& axis) {
@@ -5816,91 +7736,149 @@ struct convolution_sizes {
 
 namespace detail {
 
+/// Every `step`th of `extent` positions, from `first` on.
+struct lattice {
+  index_t extent;
+  index_t first = 0;
+  index_t step = 1;
+};
+
+/// Some of the outputs along one dimension, and the taps that reach them, as a convolution that is not transposed.
+struct phase : window_axis {
+  lattice taps, outputs;
+};
+
+inline phase whole_phase(const window_axis& axis) { return {axis, {axis.kernel}, {axis.output}}; }
+
+/// The outputs of a transposed convolution at one `offset` within the stride see evenly spaced taps, backward.
+inline phase transposed_phase(const window_axis& axis, index_t offset) {
+  index_t step = 1;
+  while (step < axis.kernel && step * axis.dilation % axis.stride != 0) ++step;
+  index_t tap = 0;
+  while (tap < step && (offset + axis.padding - tap * axis.dilation) % axis.stride != 0) ++tap;
+  return {{axis.input, ceil_div(axis.output - offset, axis.stride), tap < step ? ceil_div(axis.kernel - tap, step) : 0,
+           1, (tap * axis.dilation - offset - axis.padding) / axis.stride, -step * axis.dilation / axis.stride},
+          {axis.kernel, tap, step},
+          {axis.output, offset, axis.stride}};
+}
+
 template <class Target, class T>
 struct convolution_operands {
   using sum = accumulator_of<T>;
+  static constexpr bool in_registers = Target::tuned_for_speed && std::same_as<T, float>;
 
   const convolution_sizes& sizes;
   const T* input;
   const T* weight;
   const T* bias;
   T* output;
-  index_t taps = sizes.axes[0].kernel * sizes.axes[1].kernel * sizes.axes[2].kernel;
-  index_t input_plane = sizes.axes[0].input * sizes.axes[1].input * sizes.axes[2].input;
-  index_t output_plane = sizes.axes[0].output * sizes.axes[1].output * sizes.axes[2].output;
+  std::array<phase, 3> axes;
+  index_t taps = axes[0].kernel * axes[1].kernel * axes[2].kernel;
+  index_t input_plane = axes[0].input * axes[1].input * axes[2].input;
+
+  [[gnu::noinline]] void run(const runtime::executor_ref& threads) const {
+    const index_t columns = axes[0].output * axes[1].output * axes[2].output;
+    blocked_product<Target, sum>(
+        threads, {sizes.batches * sizes.groups, sizes.output_channels, columns, sizes.input_channels * taps}, *this);
+  }
+
+  /// Where the `number`th of the phase's taps or outputs lies among all of them, in the given `block` of such.
+  [[nodiscard, gnu::noinline]] index_t locate(index_t block, index_t number, index_t window_axis::* count,
+                                              lattice phase::* among) const {
+    index_t position = 0;
+    index_t stride = 1;
+    for (std::size_t dim = 3; dim-- > 0; number /= axes[dim].*count) {
+      const lattice& all = axes[dim].*among;
+      position += (all.first + number % (axes[dim].*count) * all.step) * stride;
+      stride *= all.extent;
+    }
+    return block * stride + position;
+  }
 
   row_major<sum> left(index_t batch, patch part, sum* room) const {
-    const index_t depth = sizes.input_channels * taps;
+    const index_t all_taps = axes[0].taps.extent * axes[1].taps.extent * axes[2].taps.extent;
+    const index_t depth = sizes.input_channels * all_taps;
     const T* group = weight + batch % sizes.groups * sizes.output_channels * depth;
     if (!sizes.transposed) return view_or_pack_patch<Target>(matrices<const T>{group, depth}, 0, part, room);
-    for (index_t column = 0; column < part.columns; ++column) {
-      const index_t k = part.column + column;
-      const T* from = group + (k / taps * sizes.output_channels + part.row) * taps + k % taps;
-      for (index_t row = 0; row < part.rows; ++row) room[row * part.columns + column] = convert<sum>(from[row * taps]);
+    for (index_t first = 0; first < std::min(taps, part.columns); ++first) {
+      const index_t k = part.column + first;
+      index_t at = locate(k / taps * sizes.output_channels + part.row, k % taps, &phase::kernel, &phase::taps);
+      for (index_t column = first; column < part.columns; column += taps, at += sizes.output_channels * all_taps) {
+        for (index_t row = 0; row < part.rows; ++row)
+          room[row * part.columns + column] = convert<sum>(group[at + row * all_taps]);
+      }
     }
     return {room, part.columns};
   }
 
-  /// The input position that a tap reads for an output position, or -1.
-  [[nodiscard]] index_t source(const window_axis& axis, index_t position, index_t tap) const {
-    index_t found = position * axis.stride - axis.padding + tap * axis.dilation;
-    if (sizes.transposed) {
-      const index_t spread = position + axis.padding - tap * axis.dilation;
-      found = spread % axis.stride == 0 ? spread / axis.stride : -1;
-    }
-    return found >= 0 && found < axis.input ? found : -1;
-  }
-
-  /// One tap's view of `count` neighbouring outputs, for `channels` channels whose rows are `step` apart.
-  void pack_run(const T* line, index_t first, index_t count, index_t tap, index_t channels, sum* to,
-                index_t step) const {
-    const window_axis& axis = sizes.axes[2];
-    index_t skipped = 0;
-    index_t used = line == nullptr ? 0 : count;
-    while (skipped < used && source(axis, first + skipped, tap) < 0) ++skipped;
-    while (used > skipped && source(axis, first + used - 1, tap) < 0) --used;
-    const index_t start = skipped < used ? source(axis, first + skipped, tap) : 0;
-    const index_t to_stride = sizes.transposed ? axis.stride : 1;
-    const index_t from_stride = sizes.transposed ? 1 : axis.stride;
-    for (index_t channel = 0; channel < channels; ++channel, to += step) {
-      if (to_stride > 1 || used - skipped < count) std::fill_n(to, count, sum{});
-      if (skipped == used) continue;
-      const T* from = line + channel * input_plane + start;
-      if constexpr (Target::tuned_for_speed && std::same_as<T, sum>) {
-        if (axis.stride == 1) {
-          std::copy_n(from, used - skipped, to + skipped);
-          continue;
+  /// Calls `copy(to, from, count)` for each run of a row that is not padding.
+  template <class Copy>
+  SHEAVE_INLINE void for_each_run(index_t batch, patch part, sum* to, index_t stride, const Copy& copy) const {
+    const auto& [deep, high, wide] = axes;
+    const index_t first_line = part.column / wide.output;
+    const index_t plane = input_plane;
+    const index_t step = taps * stride;
+    for (index_t row = 0; row < std::min(taps, part.rows); ++row) {
+      const T* channel = input + (batch * sizes.input_channels + (part.row + row) / taps) * plane;
+      const index_t channels = ceil_div(part.rows - row, taps);
+      const index_t tap = (part.row + row) % taps;
+      const tap_run across = wide.reading(tap % wide.kernel);
+      const index_t top = tap / wide.kernel % high.kernel * high.dilation - high.padding;
+      index_t z =
+          first_line / high.output * deep.stride + tap / wide.kernel / high.kernel * deep.dilation - deep.padding;
+      index_t line = first_line % high.output;
+      // `column` is where the line's first output would go.
+      for (index_t column = -(part.column % wide.output); column < part.columns; column += wide.output) {
+        const index_t y = top + line * high.stride;
+        const tap_run run = across.within(-column, part.columns);
+        if (z >= 0 && z < deep.input && y >= 0 && y < high.input && run.count > 0) {
+          const T* from = channel + (z * high.input + y) * wide.input + run.input;
+          sum* target = to + row * stride + column + run.output;
+          for (index_t i = 0; i < channels; ++i) copy(target + i * step, from + i * plane, run.count);
         }
+        if (++line == high.output) line = 0, z += deep.stride;
       }
-      for (index_t i = skipped, j = 0; i < used; i += to_stride, j += from_stride) to[i] = convert<sum>(from[j]);
     }
   }
 
   void pack_right(index_t batch, patch part, sum* to, index_t stride) const {
-    const auto& [deep, high, wide] = sizes.axes;
-    for (index_t column = 0; column < part.columns;) {
-      const index_t x = (part.column + column) % wide.output;
-      const index_t line = (part.column + column) / wide.output;
-      const index_t count = std::min(wide.output - x, part.columns - column);
-      for (index_t row = 0; row < std::min(taps, part.rows); ++row) {
-        const index_t channel = batch * sizes.input_channels + (part.row + row) / taps;
-        const index_t tap = (part.row + row) % taps;
-        const index_t z = source(deep, line / high.output, tap / wide.kernel / high.kernel);
-        const index_t y = source(high, line % high.output, tap / wide.kernel % high.kernel);
-        const T* from = z < 0 || y < 0 ? nullptr : input + channel * input_plane + (z * high.input + y) * wide.input;
-        pack_run(from, x, count, tap % wide.kernel, ceil_div(part.rows - row, taps), to + row * stride + column,
-                 taps * stride);
-      }
-      column += count;
+    const index_t step = axes[2].stride;
+    if constexpr (in_registers) {
+      simd::dispatch<Target>([=, this]<class Isa>(Isa) SHEAVE_INLINE {
+        simd::fill_run<Isa>(to, part.rows * stride, 0);
+        this->for_each_run(batch, part, to, stride, [step](float* run, const float* from, index_t count) SHEAVE_INLINE {
+          simd::gather_run<Isa>(run, from, step, count);
+        });
+      });
+    } else {
+      std::fill_n(to, part.rows * stride, sum{});
+      for_each_run(batch, part, to, stride, [step](sum* run, const T* from, index_t count) {
+        for (index_t i = 0; i < count; ++i) run[i] = convert<sum>(from[i * step]);
+      });
     }
   }
 
   void store(index_t batch, patch part, row_major<sum> sums) const {
-    for (index_t row = 0; row < part.rows; ++row) {
-      const index_t channel = batch % sizes.groups * sizes.output_channels + part.row + row;
-      const sum offset = bias != nullptr ? convert<sum>(bias[channel]) : sum{};
-      T* to = output + (batch * sizes.output_channels + part.row + row) * output_plane + part.column;
-      for (index_t i = 0; i < part.columns; ++i) to[i] = convert<T>(sums.data[row * sums.stride + i] + offset);
+    const index_t plane = axes[0].outputs.extent * axes[1].outputs.extent * axes[2].outputs.extent;
+    const index_t step = axes[2].outputs.step;
+    for (index_t column = 0, count = part.columns; column < part.columns; column += count) {
+      index_t at = (batch * sizes.output_channels + part.row) * plane + part.column;
+      if (sizes.transposed) {
+        count = std::min(part.columns - column, axes[2].output - (part.column + column) % axes[2].output);
+        at = locate(batch * sizes.output_channels + part.row, part.column + column, &phase::output, &phase::outputs);
+      }
+      const T* offsets = bias != nullptr ? bias + batch % sizes.groups * sizes.output_channels + part.row : nullptr;
+      for (index_t row = 0; row < part.rows; ++row, at += plane) {
+        const sum offset = offsets != nullptr ? convert<sum>(offsets[row]) : sum{};
+        const sum* from = sums.data + row * sums.stride + column;
+        if constexpr (in_registers) {
+          if (step == 1) {
+            transform<Target>(output + at, count, [offset](const auto& x) SHEAVE_INLINE { return x + offset; }, from);
+            continue;
+          }
+        }
+        for (index_t i = 0; i < count; ++i) output[at + i * step] = convert<T>(from[i] + offset);
+      }
     }
   }
 };
@@ -5916,11 +7894,19 @@ void direct_convolution(const runtime::executor_ref& threads, convolution_sizes 
     const index_t plane = sizes.axes[0].input * sizes.axes[1].input * sizes.axes[2].input;
     sizes.axes = {window_axis{}, window_axis{}, window_axis{.input = plane, .output = plane}};
   }
-  const detail::convolution_operands<Target, T> operands{sizes, input, weight, bias, output};
-  blocked_product<Target, accumulator_of<T>>(threads,
-                                             {sizes.batches * sizes.groups, sizes.output_channels,
-                                              operands.output_plane, sizes.input_channels * operands.taps},
-                                             operands);
+  index_t phases = 1;
+  const auto count_of = [&](const window_axis& axis) {
+    return sizes.transposed ? std::min(axis.stride, axis.output) : 1;
+  };
+  for (const window_axis& axis : sizes.axes) phases *= count_of(axis);
+  for (index_t number = 0; number < phases; ++number) {
+    std::array<detail::phase, 3> axes;
+    for (index_t dim = 0, rest = number; dim < 3; rest /= count_of(sizes.axes[dim++])) {
+      const window_axis& axis = sizes.axes[dim];
+      axes[dim] = sizes.transposed ? detail::transposed_phase(axis, rest % count_of(axis)) : detail::whole_phase(axis);
+    }
+    detail::convolution_operands<Target, T>{sizes, input, weight, bias, output, axes}.run(threads);
+  }
 }
 
 }  // namespace sheave::kernels
@@ -5983,45 +7969,89 @@ struct window_box {
   }
 };
 
-/// Calls `visit(box, position)` for each element of the output, which is not empty.
+/// Calls `visit(box, position)` for each line of the output, which is not empty. The box has no width yet.
 template <class Target, auto Span, class Visit>
-void for_each_window(runtime::context& host, const window_axes& axes, index_t outputs, const Visit& visit) {
+void for_each_line(runtime::context& host, const window_axes& axes, index_t outputs, const Visit& visit) {
   const index_t lines = axes[0].output * axes[1].output;
   parallel_for<Target>(host.threads, outputs / axes[2].output, 8 * axes[2].output, [&](index_t first, index_t last) {
     const auto [deep, high, wide] = axes;
     for (index_t line = first; line < last; ++line) {
-      window_box box{Span(deep, line % lines / high.output),
-                     Span(high, line % high.output),
-                     {},
-                     high.input,
-                     wide.input,
-                     line / lines * deep.input * high.input * wide.input};
-      for (index_t x = 0; x < wide.output; ++x) {
-        box.wide = Span(wide, x);
-        visit(box, line * wide.output + x);
-      }
+      visit(window_box{Span(deep, line % lines / high.output),
+                       Span(high, line % high.output),
+                       {},
+                       high.input,
+                       wide.input,
+                       line / lines * deep.input * high.input * wide.input},
+            line * wide.output);
     }
   });
 }
 
-/// Calls `visit` with a function that reads an element as `T`, and is only a load if the tensor holds that type.
-template <class Target, class T, class Visit>
-void with_reader(const runtime::tensor& source, const Visit& visit) {
-  if constexpr (Target::tuned_for_speed) {
-    if (source.type == dtype_of<T>) return visit([elements = source.as<const T>()](index_t i) { return elements[i]; });
-  }
-  visit([&source](index_t i) { return load_element<Target, T>(source, i); });
+/// The same for each element.
+template <class Target, auto Span, class Visit>
+void for_each_window(runtime::context& host, const window_axes& axes, index_t outputs, const Visit& visit) {
+  for_each_line<Target, Span>(host, axes, outputs, [&visit, wide = axes[2]](window_box box, index_t position) {
+    for (index_t x = 0; x < wide.output; ++x) {
+      box.wide = Span(wide, x);
+      visit(box, position + x);
+    }
+  });
+}
+
+/// `max_pool` of floats, one tap at a time for a block of neighbouring outputs. Each tap's distance from its output's
+/// own column is exact as a float.
+template <class Target>
+void max_pool_by_taps(runtime::context& host, const window_axes& axes, const runtime::tensor& input,
+                      const runtime::tensor& out, std::int64_t* indices) {
+  const window_axis& wide = axes[2];
+  for_each_line<Target, sliding_span>(host, axes, out.numel(), [&](window_box box, index_t position) {
+    box.wide = {0, 1, 1, 1};
+    for (index_t first = 0; first < wide.output; first += block_size<Target>) {
+      float largest[block_size<Target> + fill_group<Target>];
+      float distances[block_size<Target> + fill_group<Target>];
+      float buffer[block_size<Target>];
+      const index_t count = std::min(block_size<Target>, wide.output - first);
+      fill_groups<Target>(largest, count, -simd::infinity);
+      fill_groups<Target>(distances, count, simd::infinity);
+      box.for_each([&](index_t line) {
+        for (index_t tap = 0; tap < wide.kernel; ++tap) {
+          const tap_run part = wide.reading(tap).within(first, count);
+          if (part.count <= 0) continue;
+          const float* next = view_elements<Target>(buffer, element_at(input, box.plane + line + part.input),
+                                                    input.type, part.count, part.stride);
+          const auto winner = [own = static_cast<float>(line + part.input - part.output * part.stride)]<class V>(
+                                  const V& distance, const V& best, const V& x) SHEAVE_INLINE {
+            return select(equal(x, x), select(x > best, own, at_most(distance, own)), own);
+          };
+          const index_t slot = part.output - first;
+          if (indices != nullptr)
+            transform<Target>(distances + slot, part.count, winner, distances + slot, largest + slot, next);
+          const float* const inputs[] = {largest + slot, next};
+          map_run<Target, fn::larger>(largest + slot, inputs, part.count);
+        }
+      });
+      store_elements<Target>(element_at(out, position + first), out.type, largest, count);
+      for (index_t i = 0; i < count && indices != nullptr; ++i)
+        indices[position + first + i] = static_cast<index_t>(distances[i]) + (first + i) * wide.stride;
+    }
+  });
 }
 
 /// The first of equal maxima wins, and the last NaN. `indices` is int64 or null.
 template <class Target, class T>
 void max_pool(runtime::context& host, const window_axes& axes, const runtime::tensor& input, const runtime::tensor& out,
               std::int64_t* indices) {
-  using limits = std::numeric_limits<T>;
+  if constexpr (Target::tuned_for_speed && std::same_as<T, float>) {
+    // Then no window lies wholly in the padding.
+    const auto is_plain = [](const window_axis& axis) { return axis.kernel <= axis.input && axis.dilation == 1; };
+    if (axes[2].output >= 16 && axes[0].input * axes[1].input * axes[2].input <= 1 << 24 &&
+        std::ranges::all_of(axes, is_plain))
+      return max_pool_by_taps<Target>(host, axes, input, out, indices);
+  }
   with_reader<Target, T>(input, [&](const auto read) {
     for_each_window<Target, sliding_span>(
         host, axes, out.numel(), [&out, read, indices](const window_box& box, index_t position) {
-          T largest = limits::has_infinity ? -limits::infinity() : limits::lowest();
+          T largest = fn::lowest<T>;
           index_t place = (box.deep.first * box.height + box.high.first) * box.width + box.wide.first;
           index_t nan_place = -1;
           box.for_each([&](index_t at) {
@@ -6032,7 +8062,7 @@ void max_pool(runtime::context& host, const window_axes& axes, const runtime::te
             place += static_cast<index_t>(largest < x) * (at - place);
             largest = std::max(largest, x);
           });
-          store_element<Target>(out, position, nan_place < 0 ? largest : limits::quiet_NaN());
+          store_element<Target>(out, position, nan_place < 0 ? largest : std::numeric_limits<T>::quiet_NaN());
           if (indices != nullptr) indices[position] = nan_place < 0 ? place : nan_place;
         });
   });
@@ -6060,6 +8090,1275 @@ void average_pool(runtime::context& host, const window_axes& axes, const runtime
 }
 
 }  // namespace sheave::kernels
+
+// ---- sheave/kernels/portable/windows.hpp
+
+// Reads and checks the sliding window that a convolution's or a pooling's lists describe.
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+
+namespace sheave::portable::detail {
+
+using window = kernels::sliding_window<std::int64_t>;
+
+[[gnu::cold]] inline status bad_window() {
+  return invalid("the window's size, stride, padding or dilation does not fit");
+}
+
+/// One entry may stand for all, and none for `otherwise`. A list of another length gives -1.
+[[gnu::noinline]] inline std::int64_t entry(int_list list, std::size_t dim, std::size_t rank, std::int64_t otherwise) {
+  if (list.size() <= 1) return list.empty() ? otherwise : list[0];
+  return list.size() == rank ? list[dim] : -1;
+}
+
+/// Whether it is a window at all, and no position that it takes over `size` elements overflows.
+[[gnu::noinline]] inline bool is_valid(const window& w, index_t size) {
+  constexpr std::int64_t most = std::numeric_limits<index_t>::max() / 8;
+  return as_size(w.size) > 0 && as_size(w.stride) > 0 && as_size(w.dilation) > 0 && as_size(w.padding) >= 0 &&
+         w.reach() <= most && w.padding <= most && w.stride <= most && size <= most;
+}
+
+/// For a valid window. It divides in the machine's own width, which spares a 32-bit target a library routine.
+inline kernels::window_axis axis_of(const window& w, index_t input, bool ceil_mode = false) {
+  const kernels::sliding_window<index_t> own{static_cast<index_t>(w.size), static_cast<index_t>(w.stride),
+                                             static_cast<index_t>(w.padding), static_cast<index_t>(w.dilation)};
+  return {input, as_size(own.places(input, ceil_mode)), own.size, own.stride, own.padding, own.dilation};
+}
+
+}  // namespace sheave::portable::detail
+
+// ---- sheave/kernels/portable/pool.hpp
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace sheave::portable {
+
+namespace detail {
+
+struct window_lists {
+  int_list size, stride, padding, dilation;
+  bool ceil_mode = false;
+
+  /// The axis of spatial dimension `dim` of `rank`. Its output is not positive if the window does not fit.
+  [[nodiscard, gnu::noinline]] kernels::window_axis axis(std::size_t dim, std::size_t rank, index_t input) const {
+    const std::int64_t kernel = entry(size, dim, rank, -1);
+    const window w{kernel, entry(stride, dim, rank, kernel), entry(padding, dim, rank, 0),
+                   entry(dilation, dim, rank, 1)};
+    return is_valid(w, input) ? axis_of(w, input, ceil_mode) : kernels::window_axis{input, -1};
+  }
+};
+
+/// Finds the axes of the last `rank` dimensions, and gives `out` its shape.
+template <class Target>
+[[gnu::noinline]] status prepare_pooling(const tensor& self, std::size_t rank, const window_lists& lists,
+                                         kernels::window_axes& axes, tensor& out) {
+  SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &out}));
+  if (self.rank() <= rank) return bad_shapes();
+  dims shape = self.sizes;
+  for (std::size_t dim = 0; dim < rank; ++dim) {
+    index_t& size = shape[self.rank() - rank + dim];
+    const kernels::window_axis& axis = axes[3 - rank + dim] = lists.axis(dim, rank, size);
+    if (axis.output <= 0 || size == 0 || axis.padding > axis.kernel / 2 || axis.dilation > 1 << 15) return bad_window();
+    size = axis.output;
+  }
+  return out.resize(shape);
+}
+
+template <class Target>
+status max_pool(context& host, const tensor& self, std::size_t rank, const window_lists& lists, tensor& out,
+                tensor* indices = nullptr) {
+  kernels::window_axes axes;
+  SHEAVE_TRY(prepare_pooling<Target>(self, rank, lists, axes, out));
+  if (indices != nullptr) SHEAVE_TRY(indices->type == i64 ? indices->resize(out.sizes) : bad_dtypes());
+  return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) -> status {
+    kernels::max_pool<Target, T>(host, axes, self, out, indices != nullptr ? indices->as<std::int64_t>() : nullptr);
+    return {};
+  });
+}
+
+template <class Target>
+status average_pool(context& host, const tensor& self, std::size_t rank, const window_lists& lists,
+                    bool count_include_pad, std::optional<std::int64_t> divisor, tensor& out) {
+  if (divisor == 0) return invalid("the divisor must not be zero");
+  kernels::window_axes axes;
+  SHEAVE_TRY(prepare_pooling<Target>(self, rank, lists, axes, out));
+  return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) -> status {
+    kernels::average_pool<Target, T, kernels::sliding_span>(host, axes, self, out, count_include_pad,
+                                                            divisor.value_or(0));
+    return {};
+  });
+}
+
+template <class Target>
+status adaptive_average_pool(context& host, const tensor& self, std::size_t rank, int_list output_size, tensor& out) {
+  SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &out}));
+  if (self.rank() <= rank) return bad_shapes();
+  kernels::window_axes axes;
+  dims shape = self.sizes;
+  for (std::size_t dim = 0; dim < rank; ++dim) {
+    index_t& size = shape[self.rank() - rank + dim];
+    axes[3 - rank + dim] = {size, as_size(entry(output_size, dim, rank, -1))};
+    size = axes[3 - rank + dim].output;
+  }
+  SHEAVE_TRY(out.resize(shape));
+  // The other sizes of an empty input can be huge, and must not be walked.
+  if (out.numel() == 0 || self.numel() == 0)
+    return kernels::fill<Target>(out, std::numeric_limits<double>::quiet_NaN());
+  return kernels::with_floating_type<Target>(self.type, [&]<class T>(T) -> status {
+    kernels::average_pool<Target, T, kernels::adaptive_span>(host, axes, self, out, false, 0);
+    return {};
+  });
+}
+
+}  // namespace detail
+
+/// `Indices` is `tensor&` for the kernels that also say where each maximum is.
+template <fixed_string Name, std::size_t Rank, class... Indices>
+struct max_pool {
+  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, int_list kernel_size, int_list stride, int_list padding,
+                    int_list dilation, bool ceil_mode, tensor& out, Indices... indices) {
+    return detail::max_pool<Target>(host, self, Rank, {kernel_size, stride, padding, dilation, ceil_mode}, out,
+                                    &indices...);
+  }
+};
+
+using max_pool1d = max_pool<"max_pool1d", 1>;
+using max_pool2d = max_pool<"max_pool2d", 2>;
+using max_pool3d = max_pool<"max_pool3d", 3>;
+using max_pool2d_with_indices = max_pool<"max_pool2d_with_indices", 2, tensor&>;
+using max_pool3d_with_indices = max_pool<"max_pool3d_with_indices", 3, tensor&>;
+
+template <fixed_string Name, std::size_t Rank>
+struct avg_pool {
+  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, int_list kernel_size, int_list stride, int_list padding,
+                    bool ceil_mode, bool count_include_pad, std::optional<std::int64_t> divisor_override, tensor& out) {
+    return detail::average_pool<Target>(host, self, Rank, {kernel_size, stride, padding, {}, ceil_mode},
+                                        count_include_pad, divisor_override, out);
+  }
+};
+
+using avg_pool2d = avg_pool<"avg_pool2d", 2>;
+using avg_pool3d = avg_pool<"avg_pool3d", 3>;
+
+template <fixed_string Name, std::size_t Rank>
+struct adaptive_avg_pool {
+  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, int_list output_size, tensor& out) {
+    return detail::adaptive_average_pool<Target>(host, self, Rank, output_size, out);
+  }
+};
+
+using adaptive_avg_pool2d = adaptive_avg_pool<"_adaptive_avg_pool2d", 2>;
+using adaptive_avg_pool3d = adaptive_avg_pool<"_adaptive_avg_pool3d", 3>;
+
+struct col2im {
+  static constexpr std::string_view name = "aten::col2im.out";
+
+  template <class Target>
+  static status run(context& /*host*/, const tensor& self, int_list output_size, int_list kernel_size,
+                    int_list dilation, int_list padding, int_list stride, tensor& out) {
+    if (self.rank() != 2 && self.rank() != 3) return bad_shapes();
+    if (self.type != out.type) return bad_dtypes();
+    const detail::window_lists lists{kernel_size, stride, padding, dilation};
+    const kernels::window_axis high = lists.axis(0, 2, as_size(detail::entry(output_size, 0, 2, -1)));
+    const kernels::window_axis wide = lists.axis(1, 2, as_size(detail::entry(output_size, 1, 2, -1)));
+    if (high.output <= 0 || wide.output <= 0) return detail::bad_window();
+    const std::int64_t taps = std::int64_t{high.kernel} * wide.kernel;
+    const shape_view blocks = self.sizes.last(2);
+    if (blocks[0] % taps != 0 || blocks[1] != std::int64_t{high.output} * wide.output) return bad_shapes();
+    dims shape = self.sizes.first(self.rank() - 2);
+    for (const index_t size : {as_size(blocks[0] / taps), high.input, wide.input}) shape.push_back(size);
+    SHEAVE_TRY(out.resize(shape));
+    SHEAVE_TRY(kernels::fill<Target>(out, 0));
+    return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) -> status {
+      for (index_t line = 0, lines = self.numel() / wide.output; line < lines; ++line) {
+        const index_t tap = line / high.output;
+        const index_t y =
+            line % high.output * high.stride - high.padding + tap / wide.kernel % high.kernel * high.dilation;
+        if (y < 0 || y >= high.input) continue;
+        const index_t row = (tap / wide.kernel / high.kernel * high.input + y) * wide.input;
+        const kernels::tap_run part = wide.reading(tap % wide.kernel);
+        kernels::combine_run<Target>(&kernels::map_run<Target, kernels::fn::plus, T>, out, row + part.input, self,
+                                     line * wide.output + part.output, {part.count, wide.stride, 1});
+      }
+      return {};
+    });
+  }
+};
+
+using pool_kernels = kernel_list<max_pool1d, max_pool2d, max_pool3d, max_pool2d_with_indices, max_pool3d_with_indices,
+                                 avg_pool2d, avg_pool3d, adaptive_avg_pool2d, adaptive_avg_pool3d, col2im>;
+
+}  // namespace sheave::portable
+
+// ---- sheave/kernels/product/planar_depthwise.hpp
+
+// Convolution of channels-first floats where each output plane reads one input plane, which as a matrix product would
+// have a single row. A tile of the plane is staged on the stack with its padding, and with its columns dealt out by
+// stride, so that every tap is one contiguous load.
+
+#include <algorithm>
+
+namespace sheave::kernels {
+
+class planar_depthwise {
+ public:
+  explicit planar_depthwise(const convolution_sizes& sizes)
+      : sizes_(sizes), deep_(sizes.axes[0]), high_(sizes.axes[1]), wide_(sizes.axes[2]) {
+    if (sizes.transposed || sizes.input_channels != 1 ||
+        std::max({deep_.kernel, high_.kernel, wide_.kernel, wide_.stride, high_.dilation, wide_.dilation}) >
+            most_taps ||
+        taps() > most_taps)
+      return;
+    columns_ = std::min<index_t>(wide_.output, high_.output > 1 ? 256 : 1024);
+    phase_length_ = columns_ + (wide_.kernel - 1) * wide_.dilation / wide_.stride;
+    const index_t spare_rows = room / deep_.kernel / line() - rows_for(1);
+    if (spare_rows >= 0) band_ = std::min(spare_rows / high_.stride + 1, high_.output);
+  }
+
+  [[nodiscard]] bool applies() const { return band_ > 0; }
+
+  template <class Target>
+  void run(const runtime::executor_ref& threads, const float* input, const float* weight, const float* bias,
+           float* output) const {
+    const index_t channels = sizes_.groups * sizes_.output_channels;
+    const index_t plane = high_.output * wide_.output;
+    index_t offsets[most_taps];
+    for (index_t tap = 0; tap < taps(); ++tap) {
+      const index_t x = tap % wide_.kernel * wide_.dilation;
+      const index_t y =
+          tap / wide_.kernel % high_.kernel * high_.dilation + tap / wide_.kernel / high_.kernel * rows_for(band_);
+      offsets[tap] = y * line() + x % wide_.stride * phase_length_ + x / wide_.stride;
+    }
+    parallel_for<Target>(threads, sizes_.batches * channels * deep_.output, plane, [&](index_t first, index_t last) {
+      alignas(64) float staged[room + panel_width];
+      for (index_t number = first; number < last; ++number) {
+        const index_t channel = number / deep_.output;
+        const float* volume = input + channel / sizes_.output_channels * deep_.input * high_.input * wide_.input;
+        const filter with{offsets, weight + channel % channels * taps(),
+                          bias != nullptr ? bias[channel % channels] : 0};
+        for (index_t row = 0; row < high_.output; row += band_) {
+          for (index_t column = 0; column < wide_.output; column += columns_) {
+            const patch tile{row, std::min(band_, high_.output - row), column,
+                             std::min(columns_, wide_.output - column)};
+            simd::dispatch<Target>([&]<class Isa>(Isa) SHEAVE_INLINE {
+              stage<Isa>(volume, number % deep_.output, tile, staged);
+              add_taps<Isa>(staged, with, tile, output + number * plane + row * wide_.output + column);
+            });
+          }
+        }
+      }
+    });
+  }
+
+ private:
+  static constexpr index_t room = 8192;
+  static constexpr index_t most_taps = 512;
+
+  struct filter {
+    /// Of each tap, in what is staged.
+    const index_t* offsets;
+    const float* weights;
+    float bias;
+  };
+
+  [[nodiscard]] index_t taps() const { return deep_.kernel * high_.kernel * wide_.kernel; }
+  [[nodiscard]] index_t line() const { return phase_length_ * wide_.stride; }
+
+  [[nodiscard]] index_t rows_for(index_t outputs) const {
+    return (outputs - 1) * high_.stride + (high_.kernel - 1) * high_.dilation + 1;
+  }
+
+  template <class Isa>
+  SHEAVE_INLINE void stage(const float* volume, index_t level, patch tile, float* to) const {
+    const index_t top = tile.row * high_.stride - high_.padding;
+    const index_t end = std::min(rows_for(tile.rows), high_.input - top);
+    simd::fill_run<Isa>(to, deep_.kernel * rows_for(band_) * line() + Isa::lanes, 0);
+    // The columns of one remainder by the stride are what one tap of this window reads.
+    const window_axis dealt{wide_.input, phase_length_, wide_.stride, wide_.stride,
+                            wide_.padding - tile.column * wide_.stride};
+    for (index_t phase = 0; phase < wide_.stride; ++phase) {
+      const tap_run run = dealt.reading(phase);
+      for (index_t tap = 0; tap < deep_.kernel && run.count > 0; ++tap) {
+        const index_t z = level * deep_.stride - deep_.padding + tap * deep_.dilation;
+        for (index_t row = std::max<index_t>(-top, 0); row < end && z >= 0 && z < deep_.input; ++row) {
+          simd::gather_run<Isa>(to + (tap * rows_for(band_) + row) * line() + phase * phase_length_ + run.output,
+                                volume + (z * high_.input + top + row) * wide_.input + run.input, run.stride,
+                                run.count);
+        }
+      }
+    }
+  }
+
+  /// Several registers of outputs at a time, since each sum is one chain of dependent steps.
+  template <class Isa>
+  SHEAVE_INLINE void add_taps(const float* staged, filter with, patch tile, float* out) const {
+    using vector = simd::floats<Isa>;
+    constexpr index_t together = 4;
+    const index_t count = taps();
+    for (index_t row = 0, x = 0; row < tile.rows;) {
+      const float* from[together];
+      float* to[together];
+      index_t lanes[together];
+      vector sums[together];
+      SHEAVE_UNROLL for (index_t i = 0; i < together; ++i) {
+        // Those past the end of the tile repeat its last row.
+        const index_t y = std::min(row, tile.rows - 1);
+        from[i] = staged + y * high_.stride * line() + x;
+        to[i] = out + y * wide_.output + x;
+        lanes[i] = std::min(Isa::lanes, tile.columns - x);
+        sums[i] = with.bias;
+        x += Isa::lanes;
+        if (x >= tile.columns) x = 0, ++row;
+      }
+      for (index_t tap = 0; tap < count; ++tap) {
+        const vector factor = with.weights[tap];
+        SHEAVE_UNROLL for (index_t i = 0; i < together; ++i) {
+          sums[i] = fma(vector::load(from[i] + with.offsets[tap]), factor, sums[i]);
+        }
+      }
+      SHEAVE_UNROLL for (index_t i = 0; i < together; ++i) {
+        lanes[i] == Isa::lanes ? sums[i].store(to[i]) : sums[i].store(to[i], lanes[i]);
+      }
+    }
+  }
+
+  convolution_sizes sizes_;
+  window_axis deep_, high_, wide_;
+  /// How many output columns and rows are staged at once.
+  index_t columns_ = 0;
+  index_t band_ = 0;
+  /// How many columns of one remainder by the stride a staged row has.
+  index_t phase_length_ = 0;
+};
+
+}  // namespace sheave::kernels
+
+// ---- sheave/kernels/portable/product.hpp
+
+// Matrix products and convolution.
+
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+namespace sheave::portable {
+
+namespace detail {
+
+/// Calls `visit(T{})` with the element type that all of the tensors have. Products of int8 are those of uint8.
+template <class Target, class Visit>
+status with_product_type(std::initializer_list<const tensor*> tensors, const Visit& visit) {
+  const dtype type = (*tensors.begin())->type;
+  for (const tensor* x : tensors) {
+    if (x != nullptr && x->type != type) return bad_dtypes();
+  }
+  const bool done = visit_dtype(type, [&]<class T>(std::type_identity<T>) {
+    if constexpr (Target::has(dtype_of<T>) && dtype_of<T> != boolean) {
+      visit(std::conditional_t < dtype_of<T> == i8, std::uint8_t, T > {});
+      return true;
+    }
+    return false;
+  });
+  return done ? status{} : invalid("this dtype cannot be multiplied");
+}
+
+/// `out = alpha * left * right + beta * addend`, where `out` has its shape and the factors are dense.
+struct dense_product {
+  kernels::product_sizes sizes;
+  const tensor &left, &right, &out;
+  bool right_transposed = false;
+  const tensor* addend = nullptr;
+  number beta = 1;
+  number alpha = 1;
+
+  template <class Target>
+  [[gnu::noinline]] status run(context& host) const {
+    const auto [batches, rows, columns, depth] = sizes;
+    const shape_view added = addend != nullptr ? addend->sizes : shape_view{};
+    const index_t added_columns = added.empty() ? 1 : added.back();
+    const index_t added_rows = added.size() == 2 ? added[0] : 1;
+    if (added.size() > 2 || (added_columns != 1 && added_columns != columns) || (added_rows != 1 && added_rows != rows))
+      return bad_shapes();
+    if (out.numel() == 0) return {};
+    return with_product_type<Target>({&left, &right, &out, addend}, [this, &host, added_rows,
+                                                                     added_columns]<class T>(T) {
+      using sum = kernels::accumulator_of<T>;
+      const index_t n = sizes.columns;
+      const index_t k = sizes.depth;
+      // As in BLAS, a zero alpha hides even NaNs. PyTorch does not use that for halves.
+      const bool skipped = std::floating_point<T> && alpha.as<sum>() == sum{};
+      kernels::matrix_product<Target, T>(host.threads, {sizes.batches, sizes.rows, n, skipped ? 0 : k},
+                                         {{left.as<T>(), k, 1, sizes.rows * k},
+                                          {right.as<T>(), right_transposed ? 1 : n, right_transposed ? k : 1, k * n},
+                                          {out.as<T>(), n, 1, sizes.rows * n},
+                                          {addend != nullptr ? addend->as<T>() : nullptr,
+                                           added_rows == 1 ? 0 : added_columns, added_columns == 1 ? 0 : 1},
+                                          alpha.as<sum>(),
+                                          beta.as<sum>()});
+    });
+  }
+};
+
+template <class Target>
+status multiply(context& host, std::size_t rank, const tensor& left, const tensor& right, tensor& out,
+                const tensor* addend = nullptr, number beta = 1, number alpha = 1) {
+  if (left.rank() != rank || right.rank() != rank || left.sizes.back() != right.sizes[rank - 2] ||
+      (rank == 3 && left.sizes[0] != right.sizes[0]))
+    return bad_shapes();
+  dims shape = left.sizes;
+  shape[rank - 1] = right.sizes.back();
+  SHEAVE_TRY(out.resize(shape));
+  const kernels::product_sizes sizes{rank == 3 ? shape[0] : 1, shape[rank - 2], shape[rank - 1], left.sizes.back()};
+  // A column lies in memory as a row does, and a row times a transposed matrix is only dot products.
+  if (Target::tuned_for_speed && sizes.columns == 1 && addend == nullptr)
+    return dense_product{{sizes.batches, 1, sizes.rows, sizes.depth}, right, left, out, true}.run<Target>(host);
+  return dense_product{sizes, left, right, out, false, addend, beta, alpha}.run<Target>(host);
+}
+
+}  // namespace detail
+
+template <fixed_string Name, std::size_t Rank>
+struct product_of {
+  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, const tensor& mat2, tensor& out) {
+    return detail::multiply<Target>(host, Rank, self, mat2, out);
+  }
+};
+
+using mm = product_of<"mm", 2>;
+using bmm = product_of<"bmm", 3>;
+
+struct addmm {
+  static constexpr std::string_view name = "aten::addmm.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, const tensor& mat1, const tensor& mat2, number beta,
+                    number alpha, tensor& out) {
+    return detail::multiply<Target>(host, 2, mat1, mat2, out, &self, beta, alpha);
+  }
+};
+
+struct linear {
+  static constexpr std::string_view name = "aten::linear.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& input, const tensor& weight, const tensor* bias, tensor& out) {
+    if (input.rank() == 0 || weight.rank() == 0 || weight.rank() > 2 || input.sizes.back() != weight.sizes.back())
+      return bad_shapes();
+    dims shape = input.sizes.first(input.rank() - 1);
+    const kernels::product_sizes sizes{1, runtime::product(shape), weight.rank() == 2 ? weight.sizes[0] : 1,
+                                       input.sizes.back()};
+    if (weight.rank() == 2) shape.push_back(sizes.columns);
+    SHEAVE_TRY(out.resize(shape));
+    if (bias == nullptr || bias->rank() < weight.rank())
+      return detail::dense_product{sizes, input, weight, out, true, bias}.run<Target>(host);
+    // Any other bias is spread over the output first, and added from there.
+    if constexpr (Target::tuned_for_speed) {
+      region spread = *bias;
+      if (!spread.broadcast_to(shape)) return bad_shapes();
+      SHEAVE_TRY(kernels::copy_region<Target>(host, out, spread));
+      const dims matrix{sizes.rows, sizes.columns};
+      const tensor added{out.data, matrix, out.type};
+      return detail::dense_product{sizes, input, weight, out, true, &added}.run<Target>(host);
+    }
+    return invalid("this build takes only a vector as the bias");
+  }
+};
+
+struct grouped_mm {
+  static constexpr std::string_view name = "aten::_grouped_mm.out";
+
+  /// Rows past the last group become zeros.
+  template <class Target>
+  static status run(context& host, const tensor& self, const tensor& mat2, const tensor& offs, tensor& out) {
+    if (self.rank() != 2 || mat2.rank() != 3 || self.sizes[1] != mat2.sizes[1] || offs.numel() != mat2.sizes[0])
+      return bad_shapes();
+    if (offs.type != i32) return bad_dtypes();
+    const index_t depth = self.sizes[1];
+    const index_t columns = mat2.sizes[2];
+    SHEAVE_TRY(out.resize(dims{self.sizes[0], columns}));
+    std::fill_n(out.as<std::byte>(), out.bytes(), std::byte{});
+    for (index_t group = 0, first = 0; group < mat2.sizes[0]; ++group) {
+      const index_t end = offs.as<std::int32_t>()[group];
+      if (end < first || end > self.sizes[0]) return invalid("the offsets must rise within the rows");
+      const index_t count = (end - first) * columns;
+      const tensor left{kernels::element_at(self, first * depth), {}, self.type};
+      const tensor right{kernels::element_at(mat2, group * depth * columns), {}, mat2.type};
+      const tensor result{kernels::element_at(out, first * columns), {&count, 1}, out.type};
+      SHEAVE_TRY(detail::dense_product{{1, end - first, columns, depth}, left, right, result}.run<Target>(host));
+      first = end;
+    }
+    return {};
+  }
+};
+
+struct convolution {
+  static constexpr std::string_view name = "aten::convolution.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& input, const tensor& weight, const tensor* bias, int_list stride,
+                    int_list padding, int_list dilation, bool transposed, int_list output_padding, std::int64_t groups,
+                    tensor& out) {
+    const index_t count = as_size(groups);
+    const bool batched = input.rank() == weight.rank();
+    if (weight.rank() < 3 || weight.rank() > 5 || (batched ? 0U : 1U) + input.rank() != weight.rank() || count <= 0 ||
+        weight.sizes[0] % count != 0)
+      return bad_shapes();
+    const shape_view image = input.sizes.last(weight.rank() - 1);
+    const index_t leading = weight.sizes[0] / count;
+    kernels::convolution_sizes sizes{
+        batched ? input.sizes[0] : 1,           count, transposed ? leading : weight.sizes[1],
+        transposed ? weight.sizes[1] : leading, {},    transposed};
+    dims shape{sizes.batches, as_size(groups * sizes.output_channels)};
+    if (image[0] != groups * sizes.input_channels || (bias != nullptr && bias->numel() != shape[1]))
+      return bad_shapes();
+    const std::size_t rank = weight.rank() - 2;
+    for (std::size_t dim = 0; dim < rank; ++dim) {
+      const detail::window w{weight.sizes[dim + 2], detail::entry(stride, dim, rank, 1),
+                             detail::entry(padding, dim, rank, 0), detail::entry(dilation, dim, rank, 1)};
+      const std::int64_t extra = transposed ? detail::entry(output_padding, dim, rank, 0) : 0;
+      const index_t size = image[dim + 1];
+      if (!detail::is_valid(w, size) || as_size(extra) < 0) return detail::bad_window();
+      kernels::window_axis& axis = sizes.axes[3 - rank + dim] = detail::axis_of(w, size);
+      if (transposed) axis.output = as_size(w.covered(size) + extra);
+      if (axis.output <= 0 || !detail::is_valid(w, axis.output)) return detail::bad_window();
+      shape.push_back(axis.output);
+    }
+    SHEAVE_TRY(out.resize(shape_view(shape).last(input.rank())));
+    if (out.numel() == 0) return {};
+    return detail::with_product_type<Target>({&input, &weight, bias, &out}, [&]<class T>(T) {
+      const T* added = bias != nullptr ? bias->as<T>() : nullptr;
+      if constexpr (Target::tuned_for_speed && std::same_as<T, float>) {
+        const kernels::planar_depthwise depthwise(sizes);
+        if (depthwise.applies() && sizes.output_channels <= 4)
+          return depthwise.run<Target>(host.threads, input.as<T>(), weight.as<T>(), added, out.as<T>());
+      }
+      kernels::direct_convolution<Target, T>(host.threads, sizes, input.as<T>(), weight.as<T>(), added, out.as<T>());
+    });
+  }
+};
+
+using product_kernels = kernel_list<mm, bmm, addmm, linear, grouped_mm, convolution>;
+
+}  // namespace sheave::portable
+
+// ---- sheave/kernels/portable/ragged.hpp
+
+// Ops whose work depends on the data: masks that select, counts that repeat, and bags of any length.
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string_view>
+
+namespace sheave::portable {
+
+namespace detail {
+
+/// Two tensors' broadcast shape, and a walk over it whose `to` side is the first and whose `from` side is the mask.
+struct masked_walk {
+  region elements, mask;
+
+  status broadcast() {
+    dims shape = elements.sizes;
+    if (mask.type != boolean && mask.type != u8) return invalid("the mask must be bool");
+    const bool fits = broadcast_with(shape, mask.sizes) && runtime::checked_product(shape) >= 0;
+    return fits && elements.broadcast_to(shape) && mask.broadcast_to(shape) ? status{} : bad_shapes();
+  }
+
+  /// Pairs the selected elements with those of `packed`, as far as it has any, and returns how many are selected.
+  /// Copies to `packed`, or from it if `scatters`.
+  [[nodiscard]] index_t exchange(const tensor& packed, index_t room, bool scatters) const {
+    if (elements.numel() == 0) return 0;
+    kernels::copy_axes lines;
+    for (std::size_t dim = 0; dim < mask.rank(); ++dim)
+      lines.push_back({mask.sizes[dim], elements.strides[dim], mask.strides[dim]});
+    const kernels::copy_axis row = lines.pop_back();
+    index_t found = 0;
+    lines.for_each([&](index_t element_line, index_t mask_line) {
+      found =
+          kernels::with_width(size_of(packed.type), [=, first = elements.at(element_line), flags = mask.at(mask_line),
+                                                     packed = packed.as<std::byte>()](auto width) {
+            index_t count = found;
+            for (index_t i = 0; i < row.size; ++i) {
+              const bool selected = flags[i * row.from] != std::byte{};
+              std::byte* element = first + i * row.to * width;
+              // What is gathered for nothing is overwritten by the next, which spares a branch that cannot be
+              // predicted.
+              if (count < room) {
+                std::byte* slot = packed + count * width;
+                std::memmove(scatters ? element : slot, scatters && selected ? slot : element, width);
+              }
+              count += selected ? 1 : 0;
+            }
+            return count;
+          });
+    });
+    return found;
+  }
+};
+
+}  // namespace detail
+
+struct masked_select {
+  static constexpr std::string_view name = "aten::masked_select.out";
+
+  template <class Target>
+  static status run(context& /*host*/, const tensor& self, const tensor& mask, tensor& out) {
+    if (out.type != self.type) return bad_dtypes();
+    detail::masked_walk walk{self, mask};
+    SHEAVE_TRY(walk.broadcast());
+    const index_t copies = walk.mask.numel() / std::max<index_t>(mask.numel(), 1);
+    SHEAVE_TRY(out.resize(dims{kernels::count_selected(mask) * copies}));
+    static_cast<void>(walk.exchange(out, out.numel(), false));
+    return {};
+  }
+};
+
+struct masked_scatter {
+  static constexpr std::string_view name = "aten::masked_scatter.out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, const tensor& mask, const tensor& source, tensor& out) {
+    if (out.type != self.type || source.type != self.type) return bad_dtypes();
+    detail::masked_walk walk{self, mask};
+    SHEAVE_TRY(walk.broadcast());
+    SHEAVE_TRY(assign<Target>(host, out, walk.elements));
+    walk.elements = out;
+    const bool enough = walk.exchange(source, source.numel(), true) <= source.numel();
+    return enough ? status{} : invalid("the source has fewer elements than the mask selects");
+  }
+};
+
+struct nonzero {
+  static constexpr std::string_view name = "aten::nonzero.out";
+
+  template <class Target>
+  static status run(context& /*host*/, const tensor& self, tensor& out) {
+    if (out.type != i64) return bad_dtypes();
+    SHEAVE_TRY(kernels::check_dtypes<Target>({&self}));
+    return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) -> status {
+      index_t count = 0;
+      for_each_block<Target, T>(self, [&](const index_t*, index_t found) { count += found; });
+      const index_t rank = std::ssize(self.sizes);
+      SHEAVE_TRY(out.resize(dims{count, rank}));
+      if (rank == 0) return {};
+      auto* coordinates = out.as<std::int64_t>();
+      for_each_block<Target, T>(self, [&](const index_t* positions, index_t found) {
+        for (index_t i = 0; i < found && count > 0; ++i, --count, coordinates += rank) {
+          index_t rest = positions[i];
+          for (index_t dim = rank - 1; dim > 0; rest /= self.sizes[dim--]) coordinates[dim] = rest % self.sizes[dim];
+          coordinates[0] = rest;
+        }
+      });
+      return {};
+    });
+  }
+
+ private:
+  /// Hands `visit` the positions of the elements that are not zero.
+  template <class Target, class T, class Visit>
+  static void for_each_block(const tensor& self, const Visit& visit) {
+    constexpr index_t block = kernels::block_size<Target>;
+    for (index_t first = 0, size = self.numel(); first < size; first += block) {
+      T buffer[block];
+      index_t positions[block];
+      const index_t count = std::min(block, size - first);
+      const T* elements = kernels::view_elements<Target>(buffer, kernels::element_at(self, first), self.type, count);
+      index_t found = 0;
+      for (index_t i = 0; i < count; ++i) {
+        positions[found] = first + i;
+        found += elements[i] != 0 ? 1 : 0;
+      }
+      visit(positions, found);
+    }
+  }
+};
+
+struct repeat_interleave {
+  static constexpr std::string_view name = "aten::repeat_interleave.Tensor_out";
+
+  template <class Target>
+  static status run(context& /*host*/, const tensor& repeats, std::optional<std::int64_t> output_size, tensor& out) {
+    if (!kernels::holds_positions(repeats) || !kernels::holds_positions(out)) return detail::bad_index_dtype();
+    const index_t count = repeats.numel();
+    std::int64_t total = 0;
+    for (index_t i = 0; i < count && total <= largest_size; ++i) {
+      if (as_size(kernels::position_at(repeats, i)) < 0) return invalid("a count is negative or too large");
+      total += kernels::position_at(repeats, i);
+    }
+    if (output_size.value_or(total) != total) return invalid("the counts do not add up to the output size");
+    SHEAVE_TRY(out.resize(dims{as_size(total)}));
+    for (index_t i = 0, done = 0; i < count; ++i) {
+      for (std::int64_t left = kernels::position_at(repeats, i); left > 0 && done < total; --left)
+        kernels::set_position(out, done++, i);
+    }
+    return {};
+  }
+};
+
+struct embedding_bag {
+  static constexpr std::string_view name = "aten::_embedding_bag.out";
+
+  template <class Target>
+  static status run(context& /*host*/, const tensor& weight, const tensor& indices, const tensor& offsets,
+                    unused /*scale_grad_by_freq*/, std::int64_t mode, unused /*sparse*/,
+                    const tensor* per_sample_weights, bool include_last_offset, std::int64_t padding_idx, tensor& out,
+                    tensor& offset2bag, tensor& bag_size, tensor& max_indices) {
+    SHEAVE_TRY(kernels::check_dtypes<Target>({&weight, per_sample_weights, &out}));
+    for (const tensor* index :
+         std::initializer_list<const tensor*>{&indices, &offsets, &offset2bag, &bag_size, &max_indices}) {
+      if (!kernels::holds_positions(*index)) return detail::bad_index_dtype();
+    }
+    if (weight.rank() != 2 || indices.rank() != 1 || offsets.rank() != 1 || mode < 0 || mode > 2 ||
+        (per_sample_weights != nullptr && per_sample_weights->numel() != indices.numel()))
+      return bad_shapes();
+    const dims bags{offsets.numel() - (include_last_offset ? 1 : 0)};
+    SHEAVE_TRY(out.resize(dims{bags[0], weight.sizes[1]}));
+    SHEAVE_TRY(offset2bag.resize(indices.sizes));
+    SHEAVE_TRY(bag_size.resize(bags));
+    SHEAVE_TRY(max_indices.resize(mode == 2 ? out.sizes : shape_view(bags)));
+    for (const tensor* extra : {&offset2bag, &bag_size, &max_indices})
+      std::fill_n(extra->as<std::byte>(), extra->bytes(), std::byte{});
+    const bagging job{weight, indices, per_sample_weights, mode, padding_idx, out, bag_size, max_indices};
+    return kernels::with_floating_type<Target>(weight.type, [&]<class T>(T) -> status {
+      for (index_t bag = 0; bag < bags[0]; ++bag) {
+        const std::int64_t first = kernels::position_at(offsets, bag);
+        const std::int64_t last = bag + 1 < offsets.numel() ? kernels::position_at(offsets, bag + 1) : indices.numel();
+        if (first < 0 || first > last || last > indices.numel())
+          return invalid("the offsets must rise within the indices");
+        for (index_t i = as_size(first); i < last; ++i) kernels::set_position(offset2bag, i, bag);
+        for (index_t column = 0; column < weight.sizes[1]; column += kernels::block_size<Target>)
+          SHEAVE_TRY(job.reduce<Target, T>(bag, as_size(first), as_size(last), column));
+      }
+      return {};
+    });
+  }
+
+ private:
+  struct bagging {
+    const tensor &weight, &indices;
+    const tensor* per_sample_weights;
+    std::int64_t mode, padding_idx;
+    const tensor &out, &bag_size, &max_indices;
+
+    /// One block of columns of one bag.
+    template <class Target, class T>
+    status reduce(index_t bag, index_t first, index_t last, index_t column) const {
+      const index_t width = weight.sizes[1];
+      const index_t count = std::min(kernels::block_size<Target>, width - column);
+      T buffer[kernels::block_size<Target>];
+      T result[kernels::block_size<Target>];
+      std::fill_n(result, count, T{});
+      index_t members = 0;
+      for (index_t i = first; i < last; ++i) {
+        const std::int64_t row = kernels::position_at(indices, i);
+        if (row < 0 || row >= weight.sizes[0]) return kernels::out_of_range(row, weight.sizes[0]);
+        if (row == padding_idx) continue;
+        const T* x = kernels::view_elements<Target>(buffer, kernels::element_at(weight, as_size(row) * width + column),
+                                                    weight.type, count);
+        const T factor = per_sample_weights != nullptr ? kernels::load_element<Target, T>(*per_sample_weights, i) : 1;
+        const auto added = [factor]<class V>(const V& sum, const V& next) SHEAVE_INLINE { return sum + next * factor; };
+        if (mode != 2) kernels::transform<Target>(result, count, added, result, x);
+        for (index_t j = 0; j < count && mode == 2; ++j) {
+          if (members > 0 && !(x[j] > result[j])) continue;
+          result[j] = x[j];
+          kernels::set_position(max_indices, bag * width + column + j, row);
+        }
+        ++members;
+      }
+      const auto averaged = [members]<class V>(const V& sum) SHEAVE_INLINE { return sum / static_cast<T>(members); };
+      if (mode == 1 && members > 0) kernels::transform<Target>(result, count, averaged, result);
+      kernels::set_position(bag_size, bag, members);
+      kernels::store_elements<Target>(kernels::element_at(out, bag * width + column), out.type, result, count);
+      return {};
+    }
+  };
+};
+
+using ragged_kernels = kernel_list<masked_select, masked_scatter, nonzero, repeat_interleave, embedding_bag>;
+
+}  // namespace sheave::portable
+
+// ---- sheave/kernels/reduce.hpp
+
+// The strided reduction. Dimensions are sorted into kept and reduced axes; whichever holds the innermost one is
+// vectorized. Long sums are split in a fixed tree, so they stay accurate and do not depend on the number of threads.
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <optional>
+
+namespace sheave::kernels {
+
+/// Combines `Term::of(x)` over elements, or `Term::of(x, center)` with one center for each result.
+template <class T>
+struct reducer {
+  struct job {
+    T* results;
+    const T* elements;
+    index_t rows, columns;
+    const T* centers;
+    T identity;
+  };
+
+  /// Sets one result for each of the adjacent rows.
+  void (*fold_rows)(const job&);
+  /// Adds the rows to one result for each column.
+  void (*fold_columns)(const job&, index_t row_stride);
+  T (*combine)(const T&, const T&);
+};
+
+namespace detail {
+
+template <class Term, class V, class Center>
+SHEAVE_INLINE inline V term_of(const V& x, const Center& center) {
+  if constexpr (Term::arity == 2) {
+    return Term::of(x, V(center()));
+  } else {
+    return Term::of(x);
+  }
+}
+
+template <class Combine, index_t Distance, class Isa>
+SHEAVE_INLINE inline float across_lanes(const simd::floats<Isa>& x) {
+  if constexpr (Distance == 0) {
+    return x.raw[0];
+  } else {
+    return across_lanes<Combine, Distance / 2>(Combine::of(x, x.template swapped<Distance>()));
+  }
+}
+
+template <class Target, class Combine, class Term, class T>
+void fold_rows(const typename reducer<T>::job& given) {
+  if constexpr (std::same_as<T, float> && Target::tuned_for_speed) {
+    simd::dispatch<Target>([&given]<class Isa>(Isa) SHEAVE_INLINE {
+      using vector = simd::floats<Isa>;
+      const auto job = given;
+      for (index_t row = 0; row < job.rows; ++row) {
+        vector total = job.identity;
+        simd::for_each_vector<Isa>(job.columns, [&](index_t i, auto count) SHEAVE_INLINE {
+          const vector x = vector::load(job.elements + row * job.columns + i, count);
+          total = Combine::of(total, term_of<Term>(x, [&] { return job.centers[row]; }).padded(count, job.identity));
+        });
+        job.results[row] = across_lanes<Combine, Isa::lanes / 2>(total);
+      }
+    });
+  } else {
+    for (index_t row = 0; row < given.rows; ++row) {
+      const auto term = [&, elements = given.elements + row * given.columns](index_t i) {
+        return term_of<Term>(elements[i], [&] { return given.centers[row]; });
+      };
+      T total = given.identity;
+      index_t done = 0;
+      // Several totals do not wait on each other.
+      if (constexpr index_t group = 8; Target::tuned_for_speed && given.columns >= 2 * group) {
+        T totals[group];
+        std::fill_n(totals, group, total);
+        for (; done + group <= given.columns; done += group) {
+          SHEAVE_UNROLL for (index_t i = 0; i < group; ++i) totals[i] = Combine::of(totals[i], term(done + i));
+        }
+        SHEAVE_UNROLL for (index_t i = 0; i < group; ++i) total = Combine::of(total, totals[i]);
+      }
+      for (; done < given.columns; ++done) total = Combine::of(total, term(done));
+      given.results[row] = total;
+    }
+  }
+}
+
+template <class Target, class Combine, class Term, class T>
+void fold_columns(const typename reducer<T>::job& given, index_t row_stride) {
+  if constexpr (std::same_as<T, float> && Target::tuned_for_speed) {
+    simd::dispatch<Target>([&given, row_stride]<class Isa>(Isa) SHEAVE_INLINE {
+      using vector = simd::floats<Isa>;
+      const auto job = given;
+      simd::for_each_vector<Isa>(job.columns, [&](index_t i, auto count) SHEAVE_INLINE {
+        const auto center = [&]() SHEAVE_INLINE { return vector::load(job.centers + i, count); };
+        const auto term = [&](index_t row) SHEAVE_INLINE {
+          return term_of<Term>(vector::load(job.elements + row * row_stride + i, count), center);
+        };
+        vector even = job.rows % 2 != 0 ? term(0) : job.identity;
+        vector odd = job.identity;
+        for (index_t row = job.rows % 2; row < job.rows; row += 2) {
+          even = Combine::of(even, term(row));
+          odd = Combine::of(odd, term(row + 1));
+        }
+        Combine::of(vector::load(job.results + i, count), Combine::of(even, odd)).store(job.results + i, count);
+      });
+    });
+  } else {
+    for (index_t row = 0; row < given.rows; ++row) {
+      for (index_t i = 0; i < given.columns; ++i) {
+        const T term = term_of<Term>(given.elements[row * row_stride + i], [&] { return given.centers[i]; });
+        given.results[i] = Combine::of(given.results[i], term);
+      }
+    }
+  }
+}
+
+}  // namespace detail
+
+template <class Target, class T, class Combine, class Term = unchanged>
+inline constexpr reducer<T> reducer_of{&detail::fold_rows<Target, Combine, Term, T>,
+                                       &detail::fold_columns<Target, Combine, Term, T>, &Combine::template of<T>};
+
+/// Which elements of a tensor go into which result.
+class reduction {
+ public:
+  /// Resizes `out`. No `dims`, or an empty list, reduces them all.
+  [[gnu::noinline]] runtime::status plan(const runtime::tensor& self, std::optional<runtime::int_list> dims,
+                                         bool keepdim, runtime::tensor& out) {
+    std::uint32_t chosen = !dims || dims->empty() ? ~0U : 0;
+    for (const std::int64_t given : dims.value_or(runtime::int_list{})) {
+      std::size_t dim = 0;
+      SHEAVE_TRY(find_dim(given, self.rank(), dim));
+      chosen |= 1U << dim;
+    }
+    index_t shape[max_rank];
+    std::size_t rank = 0;
+    index_t stride = 1;
+    for (std::size_t dim = self.rank(); dim-- > 0; stride *= self.sizes[dim]) {
+      const bool reduced = (chosen >> dim & 1U) != 0;
+      (reduced ? reduced_ : kept_).wrap({self.sizes[dim], stride});
+      if (!reduced || keepdim) shape[max_rank - ++rank] = reduced ? 1 : self.sizes[dim];
+    }
+    self_ = &self;
+    return out.resize({shape + max_rank - rank, rank});
+  }
+
+  [[nodiscard]] index_t terms() const { return reduced_.numel(); }
+
+  /// Calls `visit(first, count)` on ranges of results, each at most a block long.
+  template <class Target, class Visit>
+  void for_each_block(runtime::context& host, const Visit& visit) const {
+    parallel_for<Target>(host.threads, kept_.numel(), terms(), [&visit](index_t first, index_t last) {
+      for (; first < last; first += block_size<Target>) visit(first, std::min(block_size<Target>, last - first));
+    });
+  }
+
+  /// Computes such a range.
+  template <class Target, class T>
+  [[gnu::noinline]] void fold(runtime::context& host, const reducer<T>& with, T identity, T* results, index_t first,
+                              index_t count, const T* centers = nullptr) const {
+    const folding<Target, T> task{*this, with, identity, self_->type == dtype_of<T>};
+    std::fill_n(results, count, identity);
+    if (terms() == 0) return;
+    if (centers == nullptr) centers = results;  // Never read, but offsets are added to it.
+    const bool by_rows = reduced_.innermost().stride == 1;
+    if (Target::tuned_for_speed && by_rows && reduced_.count() == 1 && terms() <= task.leaf())
+      return task.adjacent_rows(results, first, count, centers);
+    axis_cursor at(kept_, first);
+    for (index_t done = 0; done < count; at.next_row()) {
+      const index_t run = std::min(count - done, at.left_in_row());
+      if (!by_rows) task.columns(results + done, at.offset(), run, centers + done);
+      for (index_t i = 0; by_rows && i < run; ++i) {
+        results[done + i] = task.whole_row(host, at.offset() + i * kept_.innermost().stride, centers + done + i);
+      }
+      done += run;
+    }
+  }
+
+ private:
+  template <class Target, class T>
+  struct folding {
+    const reduction& plan;
+    const reducer<T>& with;
+    T identity;
+    bool native;
+
+    [[nodiscard]] index_t leaf() const { return block_size<Target> * (native ? 8 : 1); }
+
+    const T* view(T* buffer, index_t offset, index_t count) const {
+      return view_elements<Target>(buffer, element_at(*plan.self_, offset), plan.self_->type, count);
+    }
+
+    /// Short rows are converted many at a time.
+    void adjacent_rows(T* results, index_t first, index_t count, const T* centers) const {
+      T buffer[block_size<Target>];
+      const index_t terms = plan.terms();
+      const index_t together = native ? count : block_size<Target> / terms;
+      for (index_t done = 0; done < count; done += together) {
+        const index_t rows = std::min(together, count - done);
+        with.fold_rows({results + done, view(buffer, (first + done) * terms, rows * terms), rows, terms, centers + done,
+                        identity});
+      }
+    }
+
+    /// A lone result is all that there is to share among threads.
+    T whole_row(runtime::context& host, index_t origin, const T* center) const {
+      const index_t terms = plan.terms();
+      if (!Target::tuned_for_speed || plan.kept_.numel() > 1 || terms < elements_per_thread) {
+        return row(origin, 0, terms, center);
+      }
+      constexpr index_t parts = 16;
+      const index_t share = terms / parts;
+      T partial[parts];
+      parallel_for<Target>(host.threads, parts, share, [&](index_t first, index_t last) {
+        for (index_t i = first; i < last; ++i) {
+          partial[i] = row(origin, i * share, i + 1 == parts ? terms : (i + 1) * share, center);
+        }
+      });
+      return std::accumulate(partial, partial + parts, identity, with.combine);
+    }
+
+    T row(index_t origin, index_t first, index_t last, const T* center) const {
+      if (last - first <= leaf()) return short_row(origin, first, last, center);
+      const index_t middle = first + (last - first + leaf()) / (2 * leaf()) * leaf();
+      return with.combine(row(origin, first, middle, center), row(origin, middle, last, center));
+    }
+
+    /// Apart from `row`, so that its buffer is not on the stack once for each level.
+    [[gnu::noinline]] T short_row(index_t origin, index_t first, index_t last, const T* center) const {
+      T buffer[block_size<Target>];
+      T total = identity;
+      for (axis_cursor at(plan.reduced_, first); first < last; at.next_row()) {
+        const index_t run = std::min(last - first, at.left_in_row());
+        T partial;
+        with.fold_rows({&partial, view(buffer, origin + at.offset(), run), 1, run, center, identity});
+        total = with.combine(total, partial);
+        first += run;
+      }
+      return total;
+    }
+
+    /// Rows are added a few at a time, and every so often their total is set aside.
+    void columns(T* results, index_t origin, index_t count, const T* centers) const {
+      constexpr index_t steps_per_total = 128;
+      const index_t stride = plan.reduced_.innermost().stride;
+      T buffer[block_size<Target>];
+      T earlier[block_size<Target>];
+      std::fill_n(earlier, count, identity);
+      axis_cursor at(plan.reduced_, 0);
+      index_t steps = 0;
+      for (index_t done = 0, terms = plan.terms(); done < terms; at.next_row()) {
+        for (index_t i = 0, rows = 0; i < at.left_in_row(); i += rows, done += rows) {
+          rows = native ? std::min<index_t>(at.left_in_row() - i, 16) : 1;
+          const T* elements = view(buffer, origin + at.offset() + i * stride, count);
+          with.fold_columns({results, elements, rows, count, centers, identity}, stride);
+          if (++steps % steps_per_total != 0) continue;
+          std::transform(earlier, earlier + count, results, earlier, with.combine);
+          std::fill_n(results, count, identity);
+        }
+      }
+      if (steps >= steps_per_total) std::transform(earlier, earlier + count, results, results, with.combine);
+    }
+  };
+
+  const runtime::tensor* self_ = nullptr;
+  axes kept_, reduced_;
+};
+
+}  // namespace sheave::kernels
+
+// ---- sheave/kernels/portable/reduction.hpp
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace sheave::portable {
+
+/// A way to reduce is a type with `apply(host, self, dims, keepdim, out)`. The kernels below differ in their
+/// signatures.
+namespace reducing {
+
+namespace fn = kernels::fn;
+using optional_dims = std::optional<int_list>;
+
+template <class Target, class T>
+[[gnu::noinline]] status fold_into(context& host, const tensor& self, optional_dims dims, bool keepdim, tensor& out,
+                                   const kernels::reducer<T>& with, T identity, bool averaged) {
+  kernels::reduction plan;
+  SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &out}));
+  SHEAVE_TRY(plan.plan(self, dims, keepdim, out));
+  plan.for_each_block<Target>(host, [&](index_t first, index_t count) {
+    T results[kernels::block_size<Target>];
+    plan.fold<Target>(host, with, identity, results, first, count);
+    if constexpr (std::floating_point<T>) {
+      const auto terms = static_cast<T>(plan.terms());
+      for (index_t i = 0; averaged && i < count; ++i) results[i] /= terms;
+    }
+    kernels::store_elements<Target>(kernels::element_at(out, first), out.type, results, count);
+  });
+  return {};
+}
+
+/// Any or all. Only whether an element is zero matters, which float tells for every dtype but float64.
+template <class Combine, int Identity>
+struct logical {
+  template <class Target>
+  static status apply(context& host, const tensor& self, optional_dims dims, bool keepdim, tensor& out) {
+    const dtype type = self.type != f64 && Target::has(f32) ? f32 : self.type;
+    return kernels::with_compute_type<Target>(type, [&]<class T>(T) {
+      return fold_into<Target, T>(host, self, dims, keepdim, out, kernels::reducer_of<Target, T, Combine, fn::nonzero>,
+                                  Identity, false);
+    });
+  }
+};
+
+using any = logical<fn::larger, 0>;
+using all = logical<fn::smaller, 1>;
+
+/// Elements are cast to the result's dtype first.
+template <class Combine, int Identity, class OnBools, bool Averaged = false>
+struct accumulation {
+  template <class Target>
+  static status apply(context& host, const tensor& self, optional_dims dims, bool keepdim, tensor& out) {
+    if constexpr (Target::has(boolean)) {
+      if (out.type == boolean) return OnBools::template apply<Target>(host, self, dims, keepdim, out);
+    }
+    return kernels::with_compute_type<Target>(out.type, [&]<class T>(T) {
+      return fold_into<Target, T>(host, self, dims, keepdim, out, kernels::reducer_of<Target, T, Combine>, Identity,
+                                  Averaged);
+    });
+  }
+};
+
+using sum = accumulation<fn::plus, 0, any>;
+using mean = accumulation<fn::plus, 0, any, true>;
+using product = accumulation<fn::times, 1, all>;
+
+template <bool Largest>
+struct extreme {
+  template <class Target>
+  static status apply(context& host, const tensor& self, optional_dims dims, bool keepdim, tensor& out) {
+    SHEAVE_TRY(kernels::with_compute_type<Target>(self.type, [&]<class T>(T) {
+      using combine = std::conditional_t<Largest, fn::larger, fn::smaller>;
+      return fold_into<Target, T>(host, self, dims, keepdim, out, kernels::reducer_of<Target, T, combine>,
+                                  Largest ? fn::lowest<T> : fn::highest<T>, false);
+    }));
+    return self.numel() == 0 && out.numel() != 0 ? runtime::invalid("there is no element to pick") : status{};
+  }
+};
+
+/// In two passes, so that a large mean cancels nothing. `mean_out` may be null.
+template <class Target>
+[[gnu::noinline]] status variance(context& host, const tensor& self, optional_dims dims, double correction,
+                                  bool keepdim, tensor& out, tensor* mean_out) {
+  kernels::reduction plan;
+  SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &out, mean_out}));
+  SHEAVE_TRY(plan.plan(self, dims, keepdim, out));
+  if (mean_out != nullptr) SHEAVE_TRY(mean_out->resize(out.sizes));
+  return kernels::with_floating_type<Target>(self.type, [&]<class T>(T) {
+    const auto terms = static_cast<T>(plan.terms());
+    const T freedom = std::max<T>(terms - static_cast<T>(correction), 0);
+    plan.for_each_block<Target>(host, [&](index_t first, index_t count) {
+      T means[kernels::block_size<Target>];
+      T drifts[kernels::block_size<Target>];
+      T squares[kernels::block_size<Target>];
+      plan.fold<Target, T>(host, kernels::reducer_of<Target, T, fn::plus>, 0, means, first, count);
+      for (index_t i = 0; i < count; ++i) means[i] /= terms;
+      plan.fold<Target, T>(host, kernels::reducer_of<Target, T, fn::plus, fn::squared_distance>, 0, squares, first,
+                           count, means);
+      // The distances from a rounded mean do not sum to zero, and what they do sum to corrects the squares.
+      plan.fold<Target, T>(host, kernels::reducer_of<Target, T, fn::plus, fn::minus>, 0, drifts, first, count, means);
+      for (index_t i = 0; i < count; ++i) {
+        squares[i] = fn::at_least<T>(squares[i] - drifts[i] * (drifts[i] / terms), 0) / freedom;
+      }
+      kernels::store_elements<Target>(kernels::element_at(out, first), out.type, squares, count);
+      if (mean_out != nullptr) {
+        kernels::store_elements<Target>(kernels::element_at(*mean_out, first), mean_out->type, means, count);
+      }
+    });
+    return status{};
+  });
+}
+
+}  // namespace reducing
+
+/// `Dtype` is `unused` where the schema has one, since `out` says the same.
+template <fixed_string Name, class Reducing, class... Dtype>
+struct over_dims {
+  static constexpr std::string_view name = joined<"aten::", Name>;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::optional<int_list> dim, bool keepdim, Dtype...,
+                    tensor& out) {
+    return Reducing::template apply<Target>(host, self, dim, keepdim, out);
+  }
+};
+
+template <fixed_string Name, class Reducing, class... Dtype>
+struct over_one_dim {
+  static constexpr std::string_view name = joined<"aten::", Name>;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::int64_t dim, bool keepdim, Dtype..., tensor& out) {
+    return Reducing::template apply<Target>(host, self, int_list{&dim, 1}, keepdim, out);
+  }
+};
+
+template <fixed_string Name, class Reducing, class... Dtype>
+struct over_everything {
+  static constexpr std::string_view name = joined<"aten::", Name>;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, Dtype..., tensor& out) {
+    return Reducing::template apply<Target>(host, self, {}, false, out);
+  }
+};
+
+struct any_dims {
+  static constexpr std::string_view name = "aten::any.dims_out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::optional<int_list> dim, bool keepdim, tensor& out) {
+    if (dim && dim->empty()) return kernels::map<Target, kernels::fn::nonzero>(host, {self}, out);
+    return reducing::any::apply<Target>(host, self, dim, keepdim, out);
+  }
+};
+
+/// `Correction` is an optional number, or the bool `unbiased`.
+template <fixed_string Name, class Correction>
+struct variance {
+  static constexpr std::string_view name = joined<"aten::", Name>;
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::optional<int_list> dim, Correction correction, bool keepdim,
+                    tensor& out) {
+    const auto lost = std::optional<number>(correction).value_or(1).template as<double>();
+    return reducing::variance<Target>(host, self, dim, lost, keepdim, out, nullptr);
+  }
+};
+
+struct var_mean {
+  static constexpr std::string_view name = "aten::var_mean.correction_out";
+
+  template <class Target>
+  static status run(context& host, const tensor& self, std::optional<int_list> dim, std::optional<number> correction,
+                    bool keepdim, tensor& out, tensor& mean) {
+    return reducing::variance<Target>(host, self, dim, correction.value_or(1).as<double>(), keepdim, out, &mean);
+  }
+};
+
+using reduction_kernels = kernel_list<
+    over_dims<"sum.IntList_out", reducing::sum, unused>, over_dims<"mean.out", reducing::mean, unused>,
+    over_everything<"mean.dtype_out", reducing::mean, unused>, over_one_dim<"prod.int_out", reducing::product, unused>,
+    over_everything<"prod.out", reducing::product, unused>, over_dims<"amax.out", reducing::extreme<true>>,
+    over_dims<"amin.out", reducing::extreme<false>>, over_everything<"max.unary_out", reducing::extreme<true>>,
+    over_everything<"min.unary_out", reducing::extreme<false>>, any_dims, over_one_dim<"any.out", reducing::any>,
+    over_everything<"any.all_out", reducing::any>, variance<"var.correction_out", std::optional<number>>,
+    variance<"var.out", bool>, var_mean>;
+
+}  // namespace sheave::portable
 
 // ---- sheave/kernels/portable/resample.hpp
 
@@ -6355,2703 +9654,6 @@ using resample_kernels = kernel_list<upsample_nearest2d, upsample_bilinear2d, up
 
 }  // namespace sheave::portable
 
-// ---- sheave/kernels/portable/grid.hpp
-
-// Interpolation of images at the points of a grid.
-
-#include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstdint>
-#include <span>
-#include <string_view>
-
-namespace sheave::portable {
-
-namespace detail {
-
-enum class grid_filter : std::uint8_t { bilinear, nearest, bicubic };
-enum class grid_border : std::uint8_t { zeros, border, reflection };
-
-/// The taps along one axis that a grid's coordinate stands for. Those outside the image are left out.
-template <class T>
-struct grid_taps {
-  std::array<index_t, 4> positions{};
-  std::array<T, 4> weights{};
-  std::size_t count = 0;
-};
-
-struct grid_axis {
-  index_t size;
-  grid_filter filter;
-  grid_border border;
-  bool align_corners;
-
-  template <class T>
-  [[nodiscard]] T bordered(T x) const {
-    const auto last = static_cast<T>(size - 1);
-    if (border == grid_border::reflection) {
-      const T low = align_corners ? 0 : T{-0.5};
-      const T span = align_corners ? last : last + 1;
-      const T turn = span > 0 ? std::fmod(std::abs(x - low), 2 * span) : 0;
-      x = low + (turn > span ? 2 * span - turn : turn);
-    }
-    return border == grid_border::zeros ? x : std::min(std::max(T{0}, x), last);
-  }
-
-  template <class T>
-  [[nodiscard]] grid_taps<T> taps(T coordinate) const {
-    const auto extent = static_cast<T>(size);
-    T x = align_corners ? (coordinate + 1) * ((extent - 1) / 2) : (coordinate + 1) * (extent / 2) - T{0.5};
-    grid_taps<T> found;
-    const auto add = [&](T position, T weight) {
-      const bool inside = position >= 0 && position < extent;
-      // A coordinate that is not finite spoils the result wherever it points.
-      if (!inside && !std::isnan(weight)) return;
-      found.positions[found.count] = position_within(position, size);
-      found.weights[found.count++] = weight;
-    };
-    if (filter != grid_filter::bicubic) x = bordered(x);
-    const T whole = std::floor(x);
-    const T share = x - whole;
-    if (filter == grid_filter::nearest) {
-      add(std::nearbyint(x), 1);
-    } else if (filter == grid_filter::bilinear) {
-      add(whole, 1 - share);
-      add(whole + 1, share);
-    } else {
-      constexpr T a = -0.75;
-      for (const T tap : {T{-1}, T{0}, T{1}, T{2}}) {
-        const T d = std::abs(tap - share);
-        add(bordered(whole + tap),
-            d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : ((a * d - 5 * a) * d + 8 * a) * d - 4 * a);
-      }
-    }
-    return found;
-  }
-};
-
-}  // namespace detail
-
-struct grid_sampler_2d {
-  static constexpr std::string_view name = "aten::grid_sampler_2d.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& input, const tensor& grid, std::int64_t interpolation_mode,
-                    std::int64_t padding_mode, bool align_corners, tensor& out) {
-    SHEAVE_TRY(kernels::check_dtypes<Target>({&input, &grid, &out}));
-    if (input.rank() != 4 || grid.rank() != 4 || grid.sizes[0] != input.sizes[0] || grid.sizes[3] != 2 ||
-        input.sizes[2] == 0 || input.sizes[3] == 0)
-      return bad_shapes();
-    if (interpolation_mode < 0 || interpolation_mode > 2 || padding_mode < 0 || padding_mode > 2)
-      return invalid("the mode is unknown");
-    SHEAVE_TRY(out.resize(dims{input.sizes[0], input.sizes[1], grid.sizes[1], grid.sizes[2]}));
-    const detail::grid_axis high{input.sizes[2], static_cast<detail::grid_filter>(interpolation_mode),
-                                 static_cast<detail::grid_border>(padding_mode), align_corners};
-    const detail::grid_axis wide{input.sizes[3], high.filter, high.border, align_corners};
-    return kernels::with_floating_type<Target>(input.type, [&]<class T>(T) -> status {
-      kernels::parallel_for<Target>(
-          host.threads, grid.numel() / 2, 4 * input.sizes[1], [&](index_t first, index_t last) {
-            for (; first < last; first += points)
-              sample<Target, T>(input, grid, high, wide, first, std::min(points, last - first), out);
-          });
-      return {};
-    });
-  }
-
- private:
-  /// How many points share one pass over the channels.
-  static constexpr index_t points = 16;
-
-  template <class Target, class T>
-  static void sample(const tensor& input, const tensor& grid, const detail::grid_axis& high,
-                     const detail::grid_axis& wide, index_t first, index_t count, const tensor& out) {
-    struct point {
-      detail::grid_taps<T> columns, rows;
-      index_t from, to;
-    };
-    const index_t channels = input.sizes[1];
-    const index_t input_plane = high.size * wide.size;
-    const index_t output_plane = grid.sizes[1] * grid.sizes[2];
-    point found[points];
-    for (index_t i = 0, at = first; i < count; ++i, ++at) {
-      const index_t plane = at / output_plane * channels;
-      found[i] = {wide.taps(kernels::load_element<Target, T>(grid, 2 * at)),
-                  high.taps(kernels::load_element<Target, T>(grid, 2 * at + 1)), plane * input_plane,
-                  plane * output_plane + at % output_plane};
-    }
-    kernels::with_reader<Target, T>(input, [&](const auto read) {
-      for (index_t channel = 0; channel < channels; ++channel) {
-        for (const point& p : std::span(found, static_cast<std::size_t>(count))) {
-          T sum = 0;
-          for (std::size_t y = 0; y < p.rows.count; ++y) {
-            const index_t line = p.from + channel * input_plane + p.rows.positions[y] * wide.size;
-            T across = 0;
-            for (std::size_t x = 0; x < p.columns.count; ++x)
-              across += p.columns.weights[x] * read(line + p.columns.positions[x]);
-            sum += p.rows.weights[y] * across;
-          }
-          kernels::store_element<Target>(out, p.to + channel * output_plane, sum);
-        }
-      }
-    });
-  }
-};
-
-using grid_kernels = kernel_list<grid_sampler_2d>;
-
-}  // namespace sheave::portable
-
-// ---- sheave/kernels/gather.hpp
-
-// Gather and scatter: one loop for every op that takes positions from a tensor. It works out a block of offsets on
-// both sides, then moves or combines the elements there. Each index is checked at the moment when it is used.
-
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <cstdint>
-#include <cstring>
-#include <optional>
-#include <span>
-
-namespace sheave::kernels {
-
-/// What becomes of an element that another lands on.
-enum class combination : std::uint8_t { replace, sum, product, maximum, minimum };
-
-template <class T>
-T combine(combination how, T old, T arrived) {
-  if (how == combination::sum) return wrapping_add(old, arrived);
-  if (how == combination::product) return wrapping_multiply(old, arrived);
-  return std::isnan(arrived) || (how == combination::maximum ? old < arrived : arrived < old) ? arrived : old;
-}
-
-constexpr bool is_mask(const runtime::tensor& index) { return index.type == boolean || index.type == u8; }
-constexpr bool holds_positions(const runtime::tensor& index) { return index.type == i64 || index.type == i32; }
-
-/// For a tensor that `holds_positions`.
-inline std::int64_t position_at(const runtime::tensor& index, index_t at) {
-  return index.type == i64 ? index.as<std::int64_t>()[at] : index.as<std::int32_t>()[at];
-}
-
-inline void set_position(const runtime::tensor& index, index_t at, std::int64_t position) {
-  if (index.type == i64) {
-    index.as<std::int64_t>()[at] = position;
-  } else {
-    index.as<std::int32_t>()[at] = static_cast<std::int32_t>(position);
-  }
-}
-
-inline index_t count_selected(const runtime::tensor& mask) {
-  const std::span<const std::uint8_t> bytes(mask.as<std::uint8_t>(), static_cast<std::size_t>(mask.numel()));
-  return std::ssize(bytes) - std::count(bytes.begin(), bytes.end(), 0);
-}
-
-/// An index tensor or a mask, and the dimension of the indexed tensor that it picks from.
-struct picker {
-  const runtime::tensor* index = nullptr;
-  /// A mask's dimensions count as one.
-  axis along{};
-  /// Where a mask's scan stands.
-  index_t scanned = 0;
-};
-
-/// Both regions have the picked shape. At each of its positions the pickers add to the place in `indexed`, and from
-/// there and from the place in `plain` the `kept` axes span what moves. Their `to` strides are those of the written
-/// side.
-struct picking {
-  region indexed;
-  region plain;
-  std::span<picker> pickers;
-  copy_axes kept = {};
-  /// Whether `indexed` is written.
-  bool scatters = false;
-  /// Whether a negative index counts from the end.
-  bool wraps = false;
-  combination how = combination::replace;
-};
-
-namespace detail {
-
-/// Calls `visit(i, offset)` for `count` positions of a region, from `first` on.
-template <class Visit>
-void visit_offsets(const axes& walk, index_t first, index_t count, const Visit& visit) {
-  const index_t stride = walk.innermost().stride;
-  axis_cursor at(walk, first);
-  for (index_t done = 0; done < count; at.next_row()) {
-    const index_t run = std::min(at.left_in_row(), count - done);
-    const index_t start = at.offset();
-    for (index_t i = 0; i < run; ++i) visit(done + i, start + i * stride);
-    done += run;
-  }
-}
-
-inline axes axes_of(const region& part) {
-  axes walk;
-  for (std::size_t dim = part.rank(); dim-- > 0;) walk.wrap({part.sizes[dim], part.strides[dim]});
-  return walk;
-}
-
-[[gnu::noinline]] inline void list_offsets(const axes& walk, index_t first, index_t count, index_t* offsets) {
-  visit_offsets(walk, first, count, [=](index_t i, index_t offset) { offsets[i] = offset; });
-}
-
-/// A mask's selection runs along the last picked dimension, so its scan goes round and round.
-inline runtime::status add_selected(picker& mask, index_t count, index_t* offsets) {
-  const auto* bytes = mask.index->as<const std::uint8_t>();
-  const auto [size, stride] = mask.along;
-  index_t at = mask.scanned;
-  for (index_t found = 0, found_at_turn = -1; found < count; ++at) {
-    if (at == size) {
-      if (found == found_at_turn) return runtime::invalid("a mask changed while it was read");
-      found_at_turn = found;
-      at = 0;
-    }
-    const index_t selected = bytes[at] != 0 ? 1 : 0;
-    offsets[found] += selected * at * stride;
-    found += selected;
-  }
-  mask.scanned = at;
-  return {};
-}
-
-inline runtime::status add_picked(picker& by, const picking& job, index_t first, index_t count, index_t* offsets) {
-  if (is_mask(*by.index)) return add_selected(by, count, offsets);
-  axes walk;
-  walk.broadcast(by.index->sizes, job.plain.sizes);
-  const runtime::tensor index = *by.index;
-  const axis along = by.along;
-  const std::int64_t wrap = job.wraps ? along.size : 0;
-  std::optional<std::int64_t> stray;
-  visit_offsets(walk, first, count, [&](index_t i, index_t offset) {
-    const std::int64_t given = position_at(index, offset);
-    const std::int64_t position = given < 0 ? given + wrap : given;
-    if (position < 0 || position >= along.size) [[unlikely]] {
-      stray = given;
-    } else {
-      offsets[i] += static_cast<index_t>(position) * along.stride;
-    }
-  });
-  return stray ? out_of_range(*stray, along.size) : runtime::status{};
-}
-
-/// A block of places on both sides, and the run of elements that starts at each.
-struct moves {
-  runtime::tensor to, from;
-  const index_t* to_offsets;
-  const index_t* from_offsets;
-  index_t count;
-  copy_axis run;
-  combination how;
-};
-
-using mover = void (*)(const moves&, index_t to_base, index_t from_base);
-
-template <index_t Width>
-void replace_elements(const moves& block, index_t to_base, index_t from_base) {
-  std::byte* to = block.to.as<std::byte>() + to_base * Width;
-  const std::byte* from = block.from.as<std::byte>() + from_base * Width;
-  const index_t* to_offsets = block.to_offsets;
-  const index_t* from_offsets = block.from_offsets;
-  const index_t count = block.count;
-  if (block.run.size == 1) {
-    for (index_t i = 0; i < count; ++i) std::memmove(to + to_offsets[i] * Width, from + from_offsets[i] * Width, Width);
-  } else {
-    for (index_t i = 0; i < count; ++i)
-      copy_plane<Width>(to + to_offsets[i] * Width, from + from_offsets[i] * Width, {}, block.run);
-  }
-}
-
-template <class Target, class T>
-void combine_elements(const moves& block, index_t to_base, index_t from_base) {
-  const moves m = block;
-  for (index_t i = 0; i < m.count; ++i) {
-    for (index_t j = 0; j < m.run.size; ++j) {
-      const index_t place = to_base + m.to_offsets[i] + j * m.run.to;
-      const T arrived = load_element<Target, T>(m.from, from_base + m.from_offsets[i] + j * m.run.from);
-      store_element<Target>(m.to, place, combine(m.how, load_element<Target, T>(m.to, place), arrived));
-    }
-  }
-}
-
-template <class Target>
-[[gnu::noinline]] runtime::status pick_with(picking& job, mover move) {
-  const index_t total = job.plain.numel();
-  if (job.indexed.type != job.plain.type) return runtime::invalid("the dtypes do not fit each other");
-  if (total == 0) return {};
-  index_t indexed_offsets[block_size<Target>];
-  index_t plain_offsets[block_size<Target>];
-  const axes indexed_walk = axes_of(job.indexed);
-  const axes plain_walk = axes_of(job.plain);
-  // A run has to be dense in the indexed tensor; any other axis is better walked outside the block.
-  const copy_axis innermost = job.kept.pop_back();
-  const bool is_run = (job.scatters ? innermost.to : innermost.from) == 1;
-  if (!is_run) job.kept.push_back(innermost);
-  moves block{{job.plain.at(0), {}, job.plain.type},
-              {job.indexed.data, {}, job.plain.type},
-              plain_offsets,
-              indexed_offsets,
-              0,
-              is_run ? innermost : copy_axis{},
-              job.how};
-  if (job.scatters) std::swap(block.to, block.from), std::swap(block.to_offsets, block.from_offsets);
-  for (index_t first = 0; first < total; first += block.count) {
-    block.count = std::min(block_size<Target>, total - first);
-    list_offsets(indexed_walk, first, block.count, indexed_offsets);
-    list_offsets(plain_walk, first, block.count, plain_offsets);
-    for (picker& by : job.pickers) SHEAVE_TRY(add_picked(by, job, first, block.count, indexed_offsets));
-    job.kept.for_each([&](index_t to_base, index_t from_base) { move(block, to_base, from_base); });
-  }
-  return {};
-}
-
-}  // namespace detail
-
-/// Both regions have the picked shape, to which each index broadcasts, and no kept axis is empty.
-template <class Target>
-runtime::status pick_and_move(picking& job) {
-  return detail::pick_with<Target>(
-      job, with_width(size_of(job.plain.type), [](auto width) { return &detail::replace_elements<width>; }));
-}
-
-/// A short cut for a job on floats with one int64 index of the picked shape, no kept axes and no wrapping: it calls
-/// `move(indexed, plain)` on each pair of elements as it finds them.
-template <class Move>
-runtime::status pick_floats(const picking& job, const Move& move) {
-  const auto* positions = job.pickers[0].index->as<const std::int64_t>();
-  const axis along = job.pickers[0].along;
-  copy_axes lines;
-  for (std::size_t dim = 0; dim < job.plain.rank(); ++dim)
-    lines.push_back({job.plain.sizes[dim], job.indexed.strides[dim], job.plain.strides[dim]});
-  const copy_axis row = lines.pop_back();
-  runtime::status outcome;
-  lines.for_each([&](index_t indexed_line, index_t plain_line) {
-    float* indexed = static_cast<float*>(job.indexed.data) + indexed_line;
-    float* plain = static_cast<float*>(job.plain.data) + plain_line;
-    const std::int64_t* at = std::exchange(positions, positions + row.size);
-    for (index_t i = 0; i < row.size; ++i) {
-      if (static_cast<std::uint64_t>(at[i]) >= static_cast<std::uint64_t>(along.size)) [[unlikely]] {
-        outcome = out_of_range(at[i], along.size);
-        return;
-      }
-      move(indexed[i * row.to + at[i] * along.stride], plain[i * row.from]);
-    }
-  });
-  return outcome;
-}
-
-/// As `pick_and_move`, for any `combination`.
-template <class Target>
-runtime::status pick_and_combine(picking& job) {
-  if (job.how == combination::replace) return pick_and_move<Target>(job);
-  if (!Target::has(job.plain.type)) return runtime::invalid("this build lacks a dtype");
-  return with_compute_type<Target>(
-      job.plain.type, [&]<class T>(T) { return detail::pick_with<Target>(job, &detail::combine_elements<Target, T>); });
-}
-
-}  // namespace sheave::kernels
-
-// ---- sheave/kernels/portable/index.hpp
-
-// Indexing by tensors and masks.
-
-#include <algorithm>
-#include <array>
-#include <cstdint>
-#include <optional>
-#include <string_view>
-
-namespace sheave::portable {
-
-namespace detail {
-
-[[gnu::cold]] inline status bad_index_dtype() { return invalid("an index must be int64 or int32"); }
-
-/// A number as a 0-dim tensor.
-struct single_element {
-  alignas(8) std::byte bytes[8] = {};
-  tensor view;
-
-  explicit single_element(dtype type) : view{bytes, {}, type} {}
-  single_element(const single_element&) = delete;
-  single_element& operator=(const single_element&) = delete;
-};
-
-/// What `self[indices]` selects.
-class selection {
- public:
-  status find(const tensor& self, runtime::tensor_list indices) {
-    const dims strides = kernels::dense_strides(self.sizes);
-    std::size_t dim = 0;
-    for (const tensor* index : indices) {
-      const std::size_t covered = index != nullptr && kernels::is_mask(*index) ? index->rank() : 1;
-      if (dim + covered > self.rank() || count_ == max_rank) return invalid("there are too many indices");
-      if (index == nullptr) {
-        keep(self.sizes[dim], strides[dim]);
-      } else {
-        SHEAVE_TRY(pick(*index, self.sizes.subspan(dim, covered), covered == 0 ? 0 : strides[dim + covered - 1]));
-      }
-      dim += covered;
-    }
-    for (; dim < self.rank(); ++dim) keep(self.sizes[dim], strides[dim]);
-    if (kept_.size() + picked_.size() > max_rank) return invalid("the result has too many dimensions");
-    return runtime::checked_product(shape()) < 0 ? bad_shapes() : status{};
-  }
-
-  [[nodiscard]] dims shape() const {
-    dims whole = shape_view(kept_).first(place_);
-    for (const index_t size : picked_) whole.push_back(size);
-    for (const index_t size : shape_view(kept_).subspan(place_)) whole.push_back(size);
-    return whole;
-  }
-
-  /// Moves the selection of `indexed` to or from `plain`, which has its shape and is not empty.
-  kernels::picking between(const tensor& indexed, const region& plain, bool scatters) {
-    kernels::picking job{region(indexed, {}), plain, {pickers_.data(), count_}};
-    job.scatters = scatters;
-    job.wraps = true;
-    job.plain.sizes = job.plain.strides = {};
-    for (std::size_t dim = 0; dim < picked_.size(); ++dim) {
-      job.indexed.push_back(picked_[dim], 0);
-      job.plain.push_back(picked_[dim], plain.strides[place_ + dim]);
-    }
-    for (std::size_t dim = 0; dim < kept_.size(); ++dim) {
-      const index_t own = kept_strides_[dim];
-      const index_t other = plain.strides[dim < place_ ? dim : dim + picked_.size()];
-      job.kept.push_back({kept_[dim], scatters ? own : other, scatters ? other : own});
-    }
-    return job;
-  }
-
- private:
-  void keep(index_t size, index_t stride) {
-    kept_.push_back(size);
-    kept_strides_.push_back(stride);
-  }
-
-  status pick(const tensor& index, shape_view covered, index_t stride) {
-    const bool masks = kernels::is_mask(index);
-    if (!masks && !kernels::holds_positions(index) && index.numel() != 0) return bad_index_dtype();
-    if (masks && !std::ranges::equal(index.sizes, covered)) return invalid("a mask does not match the tensor's shape");
-    if (!broadcast_with(picked_, masks ? dims{kernels::count_selected(index)} : dims(index.sizes)))
-      return invalid("the indices do not broadcast");
-    place_ = count_ == 0 || place_ == kept_.size() ? kept_.size() : 0;
-    pickers_[count_++] = {&index, {runtime::product(covered), stride}};
-    return {};
-  }
-
-  std::array<kernels::picker, max_rank> pickers_;
-  std::size_t count_ = 0;
-  dims kept_, kept_strides_, picked_;
-  /// Where among the kept dimensions the picked ones go.
-  std::size_t place_ = 0;
-};
-
-/// `out` has the shape of `self`, with that of `index` in place of the middle dimension.
-template <class Target>
-status take_rows(const tensor& self, around parts, const tensor& index, const tensor& out) {
-  if (out.numel() == 0) return {};
-  if (!kernels::holds_positions(index)) return bad_index_dtype();
-  const index_t count = index.numel();
-  const tensor flat{index.data, {&count, 1}, index.type};
-  kernels::picker rows{&flat, {parts.size, parts.inner}};
-  kernels::picking job{region(self, {}), region(out, {}), {&rows, 1}};
-  job.indexed.push_back(count, 0);
-  job.plain.push_back(count, parts.inner);
-  job.kept.push_back({parts.outer, count * parts.inner, parts.size * parts.inner});
-  job.kept.push_back({parts.inner, 1, 1});
-  return kernels::pick_and_move<Target>(job);
-}
-
-/// Cuts `part` down to the shape of `index`, which may be larger only along `free_dim`, where the stride becomes zero.
-inline bool cut_to(region& part, shape_view index, std::int64_t free_dim = -1) {
-  if (part.rank() != index.size()) return false;
-  for (std::size_t dim = 0; dim < index.size(); ++dim) {
-    const bool free = static_cast<std::int64_t>(dim) == free_dim;
-    if (!free && index[dim] > part.sizes[dim]) return false;
-    part.narrow(dim, 0, index[dim], free ? 0 : 1);
-  }
-  return true;
-}
-
-/// Gathers from `indexed` into `plain`, or scatters the other way if told how to combine.
-template <class Target>
-status along_dimension(const tensor& indexed, std::int64_t dim, const tensor& index, region plain,
-                       std::optional<kernels::combination> how) {
-  region lines(indexed, sizes_or_one(indexed));
-  if (!wrap(dim, lines.rank())) return bad_dimension();
-  if (index.numel() == 0) return {};
-  if (!kernels::holds_positions(index)) return bad_index_dtype();
-  kernels::picker places{&index, {lines.sizes[dim], lines.strides[dim]}};
-  if (plain.rank() == 0) plain.push_back(1, 0);
-  if (!cut_to(lines, sizes_or_one(index), dim) || !cut_to(plain, sizes_or_one(index))) return bad_shapes();
-  kernels::picking job{
-      lines, plain, {&places, 1}, {}, how.has_value(), false, how.value_or(kernels::combination::replace)};
-  if constexpr (Target::tuned_for_speed) {
-    if (indexed.type == f32 && plain.type == f32 && index.type == i64) {
-      if (!how) return kernels::pick_floats(job, [](float from, float& to) { to = from; });
-      if (how == kernels::combination::replace)
-        return kernels::pick_floats(job, [](float& to, float from) { to = from; });
-      if (how == kernels::combination::sum) return kernels::pick_floats(job, [](float& to, float from) { to += from; });
-    }
-  }
-  return kernels::pick_and_combine<Target>(job);
-}
-
-template <class Target>
-status scatter_number(const tensor& out, std::int64_t dim, const tensor& index, number x) {
-  single_element element(out.type);
-  SHEAVE_TRY(kernels::fill<Target>(element.view, x));
-  region everywhere = element.view;
-  static_cast<void>(everywhere.broadcast_to(index.sizes));
-  return along_dimension<Target>(out, dim, index, everywhere, kernels::combination::replace);
-}
-
-/// Divides each element that `index` names by how often it does, plus `extra`. It counts a block of places at a time.
-template <class Target, class T>
-status divide_by_counts(const tensor& out, std::int64_t dim, const tensor& index, index_t extra) {
-  constexpr index_t block = 8 * kernels::block_size<Target>;
-  const region places(out, sizes_or_one(out));
-  const region names(index, sizes_or_one(index));
-  kernels::copy_axes lines;
-  for (std::size_t d = 0; d < names.rank(); ++d) {
-    if (static_cast<std::int64_t>(d) != dim) lines.push_back({names.sizes[d], places.strides[d], names.strides[d]});
-  }
-  lines.for_each([&](index_t line, index_t index_line) {
-    for (index_t first = 0; first < places.sizes[dim]; first += block) {
-      const index_t size = std::min(block, places.sizes[dim] - first);
-      std::int32_t counts[block];
-      std::fill_n(counts, size, 0);
-      for (index_t i = 0; i < names.sizes[dim]; ++i) {
-        const std::int64_t named = kernels::position_at(index, index_line + i * names.strides[dim]);
-        if (named >= first && named < first + size) ++counts[named - first];
-      }
-      for (index_t i = 0; i < size; ++i) {
-        if (counts[i] == 0) continue;
-        const index_t place = line + (first + i) * places.strides[dim];
-        const T sum = kernels::load_element<Target, T>(out, place);
-        const T count = static_cast<T>(counts[i]) + static_cast<T>(extra);
-        if constexpr (std::integral<T>) {
-          kernels::store_element<Target>(out, place, kernels::floor_div(sum, count));
-        } else {
-          kernels::store_element<Target>(out, place, sum / count);
-        }
-      }
-    }
-  });
-  return {};
-}
-
-}  // namespace detail
-
-struct index {
-  static constexpr std::string_view name = "aten::index.Tensor_out";
-
-  template <class Target>
-  static status run(context& /*host*/, const tensor& self, runtime::optional_tensor_list indices, tensor& out) {
-    detail::selection selected;
-    SHEAVE_TRY(selected.find(self, indices));
-    SHEAVE_TRY(out.resize(selected.shape()));
-    if (out.numel() == 0) return {};
-    kernels::picking job = selected.between(self, out, false);
-    return kernels::pick_and_move<Target>(job);
-  }
-};
-
-struct index_put_ {
-  static constexpr std::string_view name = "aten::index_put_";
-
-  template <class Target>
-  static status run(context& host, tensor& self, runtime::optional_tensor_list indices, const tensor& values,
-                    bool accumulate) {
-    detail::selection selected;
-    SHEAVE_TRY(selected.find(self, indices));
-    // A single value may have any dtype.
-    detail::single_element single(self.type);
-    if (values.numel() == 1) SHEAVE_TRY(kernels::copy_region<Target>(host, single.view, region(values, {})));
-    region source = values.numel() == 1 ? single.view : values;
-    if (!source.broadcast_to(selected.shape())) return invalid("the values do not broadcast to the indexed shape");
-    if (source.numel() == 0) return {};
-    kernels::picking job = selected.between(self, source, true);
-    job.how = accumulate ? kernels::combination::sum : kernels::combination::replace;
-    return kernels::pick_and_combine<Target>(job);
-  }
-};
-
-struct index_put {
-  static constexpr std::string_view name = "aten::index_put.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, runtime::optional_tensor_list indices, const tensor& values,
-                    bool accumulate, tensor& out) {
-    SHEAVE_TRY(start_from<Target>(host, out, self));
-    return index_put_::run<Target>(host, out, indices, values, accumulate);
-  }
-};
-
-struct index_select {
-  static constexpr std::string_view name = "aten::index_select.out";
-
-  template <class Target>
-  static status run(context& /*host*/, const tensor& self, std::int64_t dim, const tensor& index, tensor& out) {
-    if (!wrap(dim, sizes_or_one(self).size())) return bad_dimension();
-    if (index.rank() > 1 || (self.rank() == 0 && index.numel() != 1)) return bad_shapes();
-    dims shape = self.sizes;
-    shape[dim] = index.numel();
-    SHEAVE_TRY(out.resize(shape));
-    return detail::take_rows<Target>(self, {sizes_or_one(self), dim}, index, out);
-  }
-};
-
-struct embedding {
-  static constexpr std::string_view name = "aten::embedding.out";
-
-  template <class Target>
-  static status run(context& /*host*/, const tensor& weight, const tensor& indices, unused /*padding_idx*/,
-                    unused /*scale_grad_by_freq*/, unused /*sparse*/, tensor& out) {
-    if (weight.rank() != 2 || indices.rank() == max_rank) return bad_shapes();
-    dims shape = indices.sizes;
-    shape.push_back(weight.sizes[1]);
-    SHEAVE_TRY(out.resize(shape));
-    return detail::take_rows<Target>(weight, {weight.sizes, 0}, indices, out);
-  }
-};
-
-struct gather {
-  static constexpr std::string_view name = "aten::gather.out";
-
-  template <class Target>
-  static status run(context& /*host*/, const tensor& self, std::int64_t dim, const tensor& index,
-                    unused /*sparse_grad*/, tensor& out) {
-    SHEAVE_TRY(out.resize(index.sizes));
-    return detail::along_dimension<Target>(self, dim, index, out, {});
-  }
-};
-
-template <fixed_string Name, kernels::combination How>
-struct scatter_of {
-  static constexpr std::string_view name = joined<"aten::", Name>;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::int64_t dim, const tensor& index, const tensor& src,
-                    tensor& out) {
-    SHEAVE_TRY(start_from<Target>(host, out, self));
-    return detail::along_dimension<Target>(out, dim, index, src, How);
-  }
-};
-
-using scatter = scatter_of<"scatter.src_out", kernels::combination::replace>;
-using scatter_add = scatter_of<"scatter_add.out", kernels::combination::sum>;
-
-struct scatter_value {
-  static constexpr std::string_view name = "aten::scatter.value_out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::int64_t dim, const tensor& index, number value,
-                    tensor& out) {
-    SHEAVE_TRY(start_from<Target>(host, out, self));
-    return detail::scatter_number<Target>(out, dim, index, value);
-  }
-};
-
-struct scatter_reduce {
-  static constexpr std::string_view name = "aten::scatter_reduce.two_out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::int64_t dim, const tensor& index, const tensor& src,
-                    std::string_view reduce, bool include_self, tensor& out) {
-    using enum kernels::combination;
-    const bool adds = reduce == "sum" || reduce == "mean";
-    if (!adds && reduce != "prod" && reduce != "amax" && reduce != "amin") return invalid("the reduction is unknown");
-    const kernels::combination how = adds ? sum : reduce == "prod" ? product : reduce == "amax" ? maximum : minimum;
-    SHEAVE_TRY(start_from<Target>(host, out, self));
-    // An extreme may start from any of its candidates.
-    if (!include_self) {
-      SHEAVE_TRY(how >= maximum ? detail::along_dimension<Target>(out, dim, index, src, replace)
-                                : detail::scatter_number<Target>(out, dim, index, adds ? 0 : 1));
-    }
-    SHEAVE_TRY(detail::along_dimension<Target>(out, dim, index, src, how));
-    if (reduce != "mean" || index.numel() == 0 || !wrap(dim, sizes_or_one(out).size())) return {};
-    return kernels::with_compute_type<Target>(out.type, [&]<class T>(T) {
-      return detail::divide_by_counts<Target, T>(out, dim, index, include_self ? 1 : 0);
-    });
-  }
-};
-
-using index_kernels = kernel_list<index, index_put_, index_put, index_select, embedding, gather, scatter, scatter_add,
-                                  scatter_value, scatter_reduce>;
-
-}  // namespace sheave::portable
-
-// ---- sheave/kernels/portable/norm.hpp
-
-// Softmax, and the norms over layers, groups and batches.
-
-#include <cmath>
-#include <cstdint>
-#include <initializer_list>
-#include <optional>
-#include <string_view>
-
-namespace sheave::portable {
-
-template <fixed_string Name, bool Logarithm>
-struct softmax_of {
-  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::int64_t dim, unused /*half_to_float*/, tensor& out) {
-    if (!wrap(dim, sizes_or_one(self).size())) return bad_dimension();
-    if (!Target::has(self.type) || !Target::has(out.type) || !is_floating(self.type) || !is_floating(out.type))
-      return bad_dtypes();
-    SHEAVE_TRY(out.resize(self.sizes));
-    if (out.numel() == 0) return {};
-    const around parts(sizes_or_one(self), dim);
-    kernels::parallel_for<Target>(host.threads, parts.outer, 4 * parts.size * parts.inner,
-                                  [&](index_t first, index_t last) {
-                                    for (index_t i = first; i < last; ++i)
-                                      matrix<Target>(self, out, i * parts.size * parts.inner, parts);
-                                  });
-    return {};
-  }
-
- private:
-  template <class Target>
-  static void matrix(const tensor& self, const tensor& out, index_t first, around parts) {
-    if constexpr (Target::has(f32)) {
-      if (self.type == f32 && out.type == f32) {
-        const float* from = self.as<float>() + first;
-        if constexpr (Target::tuned_for_speed) {
-          constexpr auto kind = Logarithm ? kernels::softmax_kind::logarithm : kernels::softmax_kind::plain;
-          if (parts.inner == 1) return kernels::softmax_row<Target>(from, out.as<float>() + first, parts.size, kind);
-        }
-        return kernels::softmax_columns<Target, Logarithm>(from, out.as<float>() + first, parts.size, parts.inner);
-      }
-    }
-    if constexpr (Target::has(f16) || Target::has(bf16) || Target::has(f64)) {
-      static_cast<void>(kernels::with_floating_type<Target>(self.type, [&]<class T>(T) -> status {
-        for (index_t i = 0; i < parts.inner; ++i)
-          kernels::softmax_run<Target, T>(self, out, {first + i, parts.size, parts.inner}, Logarithm);
-        return {};
-      }));
-    }
-  }
-};
-
-using softmax = softmax_of<"_softmax", false>;
-using log_softmax = softmax_of<"_log_softmax", true>;
-
-namespace detail {
-
-/// What every norm reads and writes. Only the native ones return their statistics.
-struct normalization {
-  const tensor& input;
-  const tensor *weight, *bias;
-  double eps;
-  tensor& out;
-  tensor* mean = nullptr;
-  tensor* rstd = nullptr;
-
-  template <class Target>
-  status layers(context& host, int_list normalized_shape, bool centered = true) const {
-    const std::size_t rank = normalized_shape.size();
-    if (rank > input.rank() || !std::ranges::equal(normalized_shape, input.sizes.last(rank))) return bad_shapes();
-    const index_t size = runtime::product(input.sizes.last(rank));
-    dims statistics = input.sizes.first(input.rank() - rank);
-    while (statistics.size() < input.rank()) statistics.push_back(1);
-    SHEAVE_TRY(prepare<Target>(size, statistics));
-    return for_each<Target>(host, statistics, [&]<class T>(T, index_t row) {
-      kernels::running_moments<Target, T> found;
-      found.add(input, {row * size, size});
-      if (!centered) found = {found.count, 0, found.variance + found.mean * found.mean};
-      layer<Target>({row * size, size}, found.mean, record(row, found));
-    });
-  }
-
-  /// `shape` is the input's as (batch, channels, plane).
-  template <class Target>
-  status groups(context& host, shape_view shape, index_t count) const {
-    if (runtime::checked_product(shape) != input.numel() || count <= 0 || shape[1] % count != 0) return bad_shapes();
-    const dims statistics{shape[0], count};
-    SHEAVE_TRY(prepare<Target>(shape[1], statistics));
-    const index_t members = shape[1] / count;
-    const index_t plane = shape[2];
-    return for_each<Target>(host, statistics, [&]<class T>(T, index_t number) {
-      kernels::running_moments<Target, T> found;
-      found.add(input, {number * members * plane, members * plane});
-      const T factor = record(number, found);
-      for (index_t i = 0; i < members && plane > 0; ++i)
-        channel<Target>(number % count * members + i, {(number * members + i) * plane, plane}, found.mean, factor);
-    });
-  }
-
-  template <class Target>
-  status by_running_statistics(context& host, const tensor* running_mean, const tensor* running_var) const {
-    if (input.rank() < 2 || running_mean == nullptr || running_var == nullptr) return bad_shapes();
-    const around parts(input.sizes, 1);
-    SHEAVE_TRY(prepare<Target>(parts.size, dims{0}, running_mean, running_var));
-    return for_each<Target>(host, dims{parts.size}, [&]<class T>(T, index_t number) {
-      const T variance = kernels::load_element<Target, T>(*running_var, number);
-      whole_channel<Target, T>(parts, number, kernels::load_element<Target, T>(*running_mean, number),
-                               1 / std::sqrt(variance + static_cast<T>(eps)));
-    });
-  }
-
-  template <class Target>
-  status by_batch_statistics(context& host) const {
-    if (input.rank() < 2) return bad_shapes();
-    const around parts(input.sizes, 1);
-    SHEAVE_TRY(prepare<Target>(parts.size, dims{parts.size}));
-    return for_each<Target>(host, dims{parts.size}, [&]<class T>(T, index_t number) {
-      kernels::running_moments<Target, T> found;
-      for (index_t i = 0; i < parts.outer && parts.inner > 0; ++i)
-        found.add(input, {(i * parts.size + number) * parts.inner, parts.inner});
-      whole_channel<Target, T>(parts, number, found.mean, record(number, found));
-    });
-  }
-
- private:
-  /// Checks that each parameter has `count` elements, and shapes the results.
-  template <class Target>
-  [[gnu::noinline]] status prepare(index_t count, shape_view statistics, const tensor* running_mean = nullptr,
-                                   const tensor* running_var = nullptr) const {
-    SHEAVE_TRY(kernels::check_dtypes<Target>({&input, weight, bias, running_mean, running_var, &out, mean, rstd}));
-    for (const tensor* parameter : {weight, bias, running_mean, running_var}) {
-      if (parameter != nullptr && parameter->numel() != count) return bad_shapes();
-    }
-    for (tensor* statistic : {mean, rstd}) {
-      if (statistic != nullptr) SHEAVE_TRY(statistic->resize(statistics));
-    }
-    return out.resize(input.sizes);
-  }
-
-  /// Stores the statistics, and returns the reciprocal standard deviation.
-  template <class Target, class T>
-  T record(index_t position, const kernels::running_moments<Target, T>& found) const {
-    const T factor = found.inverse_deviation(eps);
-    if (mean != nullptr) kernels::store_element<Target>(*mean, position, found.mean);
-    if (rstd != nullptr) kernels::store_element<Target>(*rstd, position, factor);
-    return factor;
-  }
-
-  /// Normalizes a run that lies in one channel.
-  template <class Target, class T>
-  [[gnu::noinline]] void channel(index_t number, kernels::run part, T centre, T factor) const {
-    if (weight != nullptr) factor *= kernels::load_element<Target, T>(*weight, number);
-    const T shift = bias != nullptr ? kernels::load_element<Target, T>(*bias, number) : 0;
-    kernels::transform_run<Target, T>(input, out, part, [=](const T* from, T* to, index_t count, index_t) {
-      kernels::rescale<Target>(from, to, count, centre, factor, shift);
-    });
-  }
-
-  /// Normalizes a run that has a weight and a bias for each element.
-  template <class Target, class T>
-  void layer(kernels::run part, T centre, T factor) const {
-    kernels::transform_run<Target, T>(input, out, part, [&](const T* from, T* to, index_t count, index_t done) {
-      T buffers[2][kernels::block_size<Target>];
-      const auto view = [&](const tensor* parameter, T* buffer) {
-        return parameter == nullptr ? nullptr
-                                    : kernels::view_elements<Target>(buffer, kernels::element_at(*parameter, done),
-                                                                     parameter->type, count);
-      };
-      const T* gains = view(weight, buffers[0]);
-      const T* shifts = view(bias, buffers[1]);
-      if constexpr (std::same_as<T, float>) {
-        kernels::normalize_row<Target>(from, to, count, centre, factor, gains, shifts);
-      } else {
-        for (index_t i = 0; i < count; ++i)
-          to[i] = (from[i] - centre) * factor * (gains != nullptr ? gains[i] : 1) + (shifts != nullptr ? shifts[i] : 0);
-      }
-    });
-  }
-
-  /// Calls `visit(T{}, i)` for each position in the shape `parts`.
-  template <class Target, class Visit>
-  status for_each(context& host, shape_view parts, const Visit& visit) const {
-    const index_t count = input.numel() == 0 && mean == nullptr ? 0 : runtime::checked_product(parts);
-    return kernels::with_floating_type<Target>(input.type, [&](auto real) -> status {
-      kernels::parallel_for<Target>(host.threads, count, input.numel() / std::max<index_t>(count, 1),
-                                    [&](index_t first, index_t last) {
-                                      for (index_t i = first; i < last; ++i) visit(real, i);
-                                    });
-      return {};
-    });
-  }
-
-  /// Normalizes one channel throughout the batch. A batch of vectors has it as one strided run.
-  template <class Target, class T>
-  void whole_channel(around parts, index_t number, T centre, T factor) const {
-    if (parts.inner == 1) return channel<Target>(number, {number, parts.outer, parts.size}, centre, factor);
-    for (index_t i = 0; i < parts.outer && parts.inner > 0; ++i)
-      channel<Target>(number, {(i * parts.size + number) * parts.inner, parts.inner}, centre, factor);
-  }
-};
-
-}  // namespace detail
-
-struct native_layer_norm {
-  static constexpr std::string_view name = "aten::native_layer_norm.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& input, int_list normalized_shape, const tensor* weight,
-                    const tensor* bias, double eps, tensor& out, tensor& mean, tensor& rstd) {
-    return detail::normalization{input, weight, bias, eps, out, &mean, &rstd}.layers<Target>(host, normalized_shape);
-  }
-};
-
-struct layer_norm {
-  static constexpr std::string_view name = "aten::layer_norm.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& input, int_list normalized_shape, const tensor* weight,
-                    const tensor* bias, double eps, unused /*cudnn_enable*/, tensor& out) {
-    return detail::normalization{input, weight, bias, eps, out}.layers<Target>(host, normalized_shape);
-  }
-};
-
-struct rms_norm {
-  static constexpr std::string_view name = "aten::rms_norm.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& input, int_list normalized_shape, const tensor* weight,
-                    std::optional<double> eps, tensor& out) {
-    const double added = eps.value_or(kernels::default_epsilon(input.type));
-    return detail::normalization{input, weight, nullptr, added, out}.layers<Target>(host, normalized_shape, false);
-  }
-};
-
-struct native_group_norm {
-  static constexpr std::string_view name = "aten::native_group_norm.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& input, const tensor* weight, const tensor* bias, std::int64_t batches,
-                    std::int64_t channels, std::int64_t plane, std::int64_t group, double eps, tensor& out,
-                    tensor& mean, tensor& rstd) {
-    const dims shape{as_size(batches), as_size(channels), as_size(plane)};
-    return detail::normalization{input, weight, bias, eps, out, &mean, &rstd}.groups<Target>(host, shape,
-                                                                                             as_size(group));
-  }
-};
-
-struct group_norm {
-  static constexpr std::string_view name = "aten::group_norm.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& input, std::int64_t num_groups, const tensor* weight,
-                    const tensor* bias, double eps, unused /*cudnn_enabled*/, tensor& out) {
-    if (input.rank() < 2) return bad_shapes();
-    const around parts(input.sizes, 1);
-    const dims shape{parts.outer, parts.size, parts.inner};
-    return detail::normalization{input, weight, bias, eps, out}.groups<Target>(host, shape, as_size(num_groups));
-  }
-};
-
-struct native_batch_norm_legit_no_training {
-  static constexpr std::string_view name = "aten::_native_batch_norm_legit_no_training.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& input, const tensor* weight, const tensor* bias,
-                    const tensor* running_mean, const tensor* running_var, unused /*momentum*/, double eps, tensor& out,
-                    tensor& mean, tensor& rstd) {
-    const detail::normalization norm{input, weight, bias, eps, out, &mean, &rstd};
-    return norm.by_running_statistics<Target>(host, running_mean, running_var);
-  }
-};
-
-/// `Extra` is what comes between `eps` and the output. Lowering updates running statistics with other ops.
-template <fixed_string Name, class Extra, class Statistics>
-struct batch_norm_of;
-
-template <fixed_string Name, class... Extra, class... Statistics>
-struct batch_norm_of<Name, type_list<Extra...>, type_list<Statistics...>> {
-  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
-
-  template <class Target>
-  static status run(context& host, const tensor& input, const tensor* weight, const tensor* bias,
-                    const tensor* running_mean, const tensor* running_var, bool training, unused /*momentum*/,
-                    double eps, Extra..., tensor& out, Statistics... statistics) {
-    const detail::normalization norm{input, weight, bias, eps, out, &statistics...};
-    if (!training) return norm.by_running_statistics<Target>(host, running_mean, running_var);
-    if (running_mean != nullptr || running_var != nullptr) return invalid("this kernel does not update statistics");
-    return norm.by_batch_statistics<Target>(host);
-  }
-};
-
-using native_batch_norm_legit = batch_norm_of<"_native_batch_norm_legit", type_list<>, type_list<tensor&, tensor&>>;
-using batch_norm = batch_norm_of<"batch_norm", type_list<unused>, type_list<>>;
-
-struct native_batch_norm_legit_no_stats {
-  static constexpr std::string_view name = "aten::_native_batch_norm_legit.no_stats_out";
-
-  template <class Target>
-  static status run(context& host, const tensor& input, const tensor* weight, const tensor* bias, unused /*training*/,
-                    unused /*momentum*/, double eps, tensor& out, tensor& mean, tensor& rstd) {
-    return detail::normalization{input, weight, bias, eps, out, &mean, &rstd}.by_batch_statistics<Target>(host);
-  }
-};
-
-using norm_kernels = kernel_list<softmax, log_softmax, native_layer_norm, layer_norm, rms_norm, native_group_norm,
-                                 group_norm, native_batch_norm_legit_no_training, native_batch_norm_legit, batch_norm,
-                                 native_batch_norm_legit_no_stats>;
-
-}  // namespace sheave::portable
-
-// ---- sheave/kernels/lines.hpp
-
-// A tensor as the lines that run along one of its dimensions, for scans, searches and sorts.
-
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-
-namespace sheave::kernels {
-
-/// Counts a negative `dim` from the end. As in PyTorch, a 0-dim tensor accepts 0 and -1.
-inline runtime::status find_dim(std::int64_t dim, std::size_t rank, std::size_t& found) {
-  const auto extent = static_cast<std::int64_t>(std::max<std::size_t>(rank, 1));
-  if (dim < -extent || dim >= extent) {
-    return runtime::fail(runtime::errc::invalid_argument, "dimension {} is out of range", dim);
-  }
-  found = static_cast<std::size_t>(dim < 0 ? dim + extent : dim);
-  return {};
-}
-
-struct lines {
-  index_t outer = 1;
-  index_t length = 1;
-  /// Also the distance between a line's elements.
-  index_t inner = 1;
-  std::size_t dim = 0;
-
-  [[gnu::noinline]] runtime::status of(const runtime::tensor& self, std::int64_t along) {
-    SHEAVE_TRY(find_dim(along, self.rank(), dim));
-    for (std::size_t i = 0; i < self.rank(); ++i) (i < dim ? outer : i == dim ? length : inner) *= self.sizes[i];
-    return {};
-  }
-
-  [[nodiscard]] index_t count() const { return outer * inner; }
-
-  /// Where a line starts, in a tensor whose lines have `size` elements.
-  [[nodiscard]] index_t start(index_t line, index_t size) const {
-    return inner == 1 ? line * size : line / inner * size * inner + line % inner;
-  }
-
-  /// The shape of `self` with lines of another size.
-  [[nodiscard]] runtime::dims resized(const runtime::tensor& self, index_t size) const {
-    runtime::dims shape(self.sizes);
-    shape[dim] = size;
-    return shape;
-  }
-
-  /// Calls `visit(line)` for each, unless they are empty.
-  template <class Target, class Visit>
-  void for_each(runtime::context& host, const Visit& visit) const {
-    parallel_for<Target>(host.threads, length == 0 ? 0 : count(), length, [&visit](index_t first, index_t last) {
-      for (index_t line = first; line < last; ++line) visit(line);
-    });
-  }
-
-  /// Calls `visit(elements, first, count)` on each block of one line, in order.
-  template <class Target, class T, class Visit>
-  void read(const runtime::tensor& self, index_t line, const Visit& visit) const {
-    T buffer[block_size<Target>];
-    const index_t origin = start(line, length);
-    for (index_t first = 0; first < length; first += block_size<Target>) {
-      const index_t size = std::min(block_size<Target>, length - first);
-      visit(view_elements<Target>(buffer, element_at(self, origin + first * inner), self.type, size, inner), first,
-            size);
-    }
-  }
-
-  /// Stores such a block in a tensor of the same shape.
-  template <class Target, class T>
-  void write(runtime::tensor& out, index_t line, const T* elements, index_t first, index_t size) const {
-    store_elements<Target>(element_at(out, start(line, length) + first * inner), out.type, elements, size, inner);
-  }
-};
-
-}  // namespace sheave::kernels
-
-// ---- sheave/kernels/portable/pointwise.hpp
-
-#include <cmath>
-#include <cstdint>
-#include <cstring>
-#include <limits>
-#include <optional>
-#include <string_view>
-
-namespace sheave::portable {
-
-namespace fn = kernels::fn;
-
-template <fixed_string Name, class Function>
-struct unary {
-  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, tensor& out) {
-    return kernels::map<Target, Function>(host, {self}, out);
-  }
-};
-
-/// An op of two operands is a type with `apply(host, self, other, out)`, which these give their signatures.
-template <fixed_string Name, class Operation, class Other = const tensor&, class Self = const tensor&>
-struct binary {
-  static constexpr std::string_view name = joined<"aten::", Name>;
-
-  template <class Target>
-  static status run(context& host, Self self, Other other, tensor& out) {
-    return Operation::template apply<Target>(host, self, other, out);
-  }
-};
-
-template <fixed_string Name, class Operation>
-using tensor_and_scalar =
-    kernel_list<binary<joined<Name, ".Tensor_out">, Operation>, binary<joined<Name, ".Scalar_out">, Operation, number>>;
-
-namespace operation {
-
-using kernels::map;
-using kernels::map_operand;
-
-template <class Function>
-struct in_order {
-  template <class Target>
-  static status apply(context& host, map_operand self, map_operand other, tensor& out) {
-    return map<Target, Function>(host, {self, other}, out);
-  }
-};
-
-template <class Function>
-struct swapped {
-  template <class Target>
-  static status apply(context& host, map_operand self, map_operand other, tensor& out) {
-    return map<Target, Function>(host, {other, self}, out);
-  }
-};
-
-/// PyTorch multiplies and divides halves by a single number without first rounding it to half.
-template <class Function>
-struct scaling {
-  template <class Target>
-  static status apply(context& host, map_operand self, map_operand other, tensor& out) {
-    if (is_half(out.type) && (other.tensor == nullptr || other.tensor->numel() == 1)) {
-      other.role = map_operand::use::unrounded;
-    }
-    return map<Target, Function>(host, {self, other}, out);
-  }
-};
-
-/// Masks of one shape are combined as the bytes that they are, which is four times less work than as floats.
-template <class Function>
-struct logical {
-  template <class Target>
-  static status apply(context& host, map_operand self, map_operand other, tensor& out) {
-    const auto is_mask = [&out](const tensor* x) {
-      return x != nullptr && x->type == boolean && x->numel() == out.numel();
-    };
-    if constexpr (Target::tuned_for_speed) {
-      SHEAVE_TRY(kernels::resize_to_broadcast({self, other}, out));
-      if (is_mask(self.tensor) && is_mask(other.tensor) && is_mask(&out)) {
-        combine(self.tensor->as<std::uint8_t>(), other.tensor->as<std::uint8_t>(), out.as<std::uint8_t>(), out.numel());
-        return {};
-      }
-    }
-    return map<Target, Function>(host, {self, other}, out);
-  }
-
-  static void combine(const std::uint8_t* a, const std::uint8_t* b, std::uint8_t* out, index_t count) {
-    constexpr index_t group = 32;
-    index_t done = 0;
-    for (std::uint8_t results[group]; done + group <= count; done += group) {
-      for (index_t i = 0; i < group; ++i) results[i] = Function::of(a[done + i], b[done + i]);
-      std::memcpy(out + done, results, group);
-    }
-    for (; done < count; ++done) out[done] = Function::of(a[done], b[done]);
-  }
-};
-
-template <class OnBits, class OnBools>
-struct bitwise {
-  template <class Target>
-  static status apply(context& host, map_operand self, map_operand other, tensor& out) {
-    return out.type == boolean ? logical<OnBools>::template apply<Target>(host, self, other, out)
-                               : map<Target, OnBits>(host, {self, other}, out);
-  }
-};
-
-/// The same short cuts as PyTorch takes for a number as the exponent.
-struct raising {
-  template <class Target>
-  static status apply(context& host, const tensor& self, number exponent, tensor& out) {
-    const auto wanted = exponent.as<double>();
-    if (wanted == 2) return map<Target, fn::times>(host, {self, self, exponent}, out);
-    if (wanted == 3) return map<Target, fn::cube>(host, {self, exponent}, out);
-    if (wanted == 0.5) return map<Target, fn::sqrt_of>(host, {self}, out);
-    if (wanted == -0.5) return map<Target, fn::reciprocal_root>(host, {self}, out);
-    if (wanted == -1) return map<Target, fn::reciprocal>(host, {self}, out);
-    return map<Target, fn::power>(host, {self, exponent}, out);
-  }
-};
-
-}  // namespace operation
-
-/// `self + alpha * other` for a `Sign` of 1, `self - alpha * other` for -1.
-template <fixed_string Name, int Sign, class Other = const tensor&>
-struct scaled_sum {
-  static constexpr std::string_view name = joined<"aten::", Name>;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, Other other, number alpha, tensor& out) {
-    return apply<Target>(host, self, other, alpha, out);
-  }
-
-  template <class Target>
-  static status apply(context& host, kernels::map_operand self, kernels::map_operand other, number alpha, tensor& out) {
-    if (Target::tuned_for_speed && alpha == number{1}) {
-      return kernels::map<Target, std::conditional_t<Sign == 1, fn::plus, fn::minus>>(host, {self, other}, out);
-    }
-    if constexpr (Sign < 0) alpha = alpha.is_floating() ? number{-alpha.as<double>()} : fn::negated::of(alpha.bits());
-    return kernels::map<Target, fn::plus_scaled>(host, {self, other, kernels::parameter(alpha)}, out);
-  }
-};
-
-struct rsub {
-  static constexpr std::string_view name = "aten::rsub.Scalar_out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, number other, number alpha, tensor& out) {
-    return scaled_sum<"sub.out", -1>::apply<Target>(host, other, self, alpha, out);
-  }
-};
-
-template <fixed_string Name, class Other>
-struct rounded_division {
-  static constexpr std::string_view name = joined<"aten::", Name>;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, Other other, std::optional<std::string_view> mode, tensor& out) {
-    if (!mode) return operation::scaling<fn::quotient>::apply<Target>(host, self, other, out);
-    if (mode == "floor") return operation::scaling<fn::floored_quotient>::apply<Target>(host, self, other, out);
-    if (mode == "trunc") return operation::scaling<fn::truncated_quotient>::apply<Target>(host, self, other, out);
-    return runtime::invalid("the rounding mode is unknown");
-  }
-};
-
-/// Integers are whole already, and would lose digits as floats.
-template <fixed_string Name, class Function>
-struct rounding {
-  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, tensor& out) {
-    if (is_floating(self.type)) return kernels::map<Target, Function>(host, {self}, out);
-    return kernels::map<Target, kernels::unchanged>(host, {self}, out);
-  }
-};
-
-struct isnan {
-  static constexpr std::string_view name = "aten::isnan.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, tensor& out) {
-    return kernels::map<Target, fn::different>(host, {self, self}, out);
-  }
-};
-
-struct logical_not {
-  static constexpr std::string_view name = "aten::logical_not.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, tensor& out) {
-    return kernels::map<Target, fn::same>(host, {self, kernels::parameter(number{0})}, out);
-  }
-};
-
-struct bitwise_not {
-  static constexpr std::string_view name = "aten::bitwise_not.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, tensor& out) {
-    if (self.type == boolean) return logical_not::run<Target>(host, self, out);
-    return kernels::map<Target, fn::bits_of_just_one>(host, {self, kernels::parameter(number{-1})}, out);
-  }
-};
-
-struct where {
-  static constexpr std::string_view name = "aten::where.self_out";
-
-  template <class Target>
-  static status run(context& host, const tensor& condition, const tensor& self, const tensor& other, tensor& out) {
-    return kernels::map<Target, fn::chosen>(host, {kernels::parameter(condition), self, other}, out);
-  }
-};
-
-struct masked_fill {
-  static constexpr std::string_view name = "aten::masked_fill.Scalar_out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, const tensor& mask, number value, tensor& out) {
-    return kernels::map<Target, fn::chosen>(host, {kernels::parameter(mask), kernels::parameter(value), self}, out);
-  }
-};
-
-/// `Limit` is an optional number or an optional tensor.
-template <fixed_string Name, class Limit>
-struct clamping {
-  static constexpr std::string_view name = joined<"aten::clamp.", Name>;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, Limit low, Limit high, tensor& out) {
-    using kernels::unrounded;
-    if (low && high) return kernels::map<Target, fn::clamped>(host, {self, unrounded(*low), unrounded(*high)}, out);
-    if (low) return kernels::map<Target, fn::larger>(host, {self, unrounded(*low)}, out);
-    if (high) return kernels::map<Target, fn::smaller>(host, {self, unrounded(*high)}, out);
-    return runtime::invalid("min and max cannot both be None");
-  }
-};
-
-/// A function of a tensor and some coefficients.
-template <fixed_string Name, class Function, class... Numbers>
-struct activation {
-  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, Numbers... coefficients, tensor& out) {
-    return kernels::map<Target, Function>(host, {self, kernels::parameter(coefficients)...}, out);
-  }
-};
-
-struct gelu {
-  static constexpr std::string_view name = "aten::gelu.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::string_view approximate, tensor& out) {
-    if (approximate == "none") return kernels::map<Target, fn::gaussian_linear>(host, {self}, out);
-    if (approximate == "tanh") return kernels::map<Target, fn::gaussian_linear_by_tanh>(host, {self}, out);
-    return runtime::invalid("the approximation is unknown");
-  }
-};
-
-struct logit {
-  static constexpr std::string_view name = "aten::logit.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::optional<double> eps, tensor& out) {
-    const double low = eps && *eps >= 0 ? *eps : -std::numeric_limits<double>::infinity();
-    return kernels::map<Target, fn::log_odds>(
-        host, {self, kernels::parameter(number{low}), kernels::parameter(number{1 - low})}, out);
-  }
-};
-
-/// The first half of `self` along `dim`, times the sigmoid of the second.
-struct glu {
-  static constexpr std::string_view name = "aten::glu.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::int64_t dim, tensor& out) {
-    kernels::lines along;
-    SHEAVE_TRY(along.of(self, dim));
-    if (along.length % 2 != 0) return runtime::invalid("the dimension to halve has an odd size");
-    SHEAVE_TRY(out.resize(along.resized(self, along.length / 2)));
-    const index_t half[] = {along.length / 2 * along.inner};
-    for (index_t row = 0; half[0] > 0 && row < along.outer; ++row) {
-      const tensor value{kernels::element_at(self, 2 * row * half[0]), half, self.type};
-      const tensor gate{kernels::element_at(value, half[0]), half, self.type};
-      tensor result{kernels::element_at(out, row * half[0]), half, out.type};
-      SHEAVE_TRY(kernels::map<Target, fn::gated>(host, {value, gate}, result));
-    }
-    return {};
-  }
-};
-
-/// The result's dtype is that of `out`, and every tensor is row-major.
-template <fixed_string Name>
-struct casting {
-  static constexpr std::string_view name = Name;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, unused /*non_blocking*/, unused /*layout*/, tensor& out) {
-    SHEAVE_TRY(out.resize(self.sizes));
-    return kernels::cast_into<Target>(host, self, out);
-  }
-};
-
-using unary_kernels = kernel_list<
-    unary<"abs", fn::magnitude>, unary<"neg", fn::negated>, unary<"sign", fn::sign>, unary<"acos", fn::acos_of>,
-    unary<"acosh", fn::acosh_of>, unary<"asin", fn::asin_of>, unary<"asinh", fn::asinh_of>, unary<"atan", fn::atan_of>,
-    unary<"atanh", fn::atanh_of>, unary<"cos", fn::cos_of>, unary<"cosh", fn::cosh_of>, unary<"erf", fn::erf_of>,
-    unary<"erfc", fn::erfc_of>, unary<"erfinv", fn::erfinv_of>, unary<"exp", fn::exp_of>, unary<"expm1", fn::expm1_of>,
-    unary<"log", fn::log_of>, unary<"log10", fn::log10_of>, unary<"log1p", fn::log1p_of>, unary<"log2", fn::log2_of>,
-    unary<"lgamma", fn::lgamma_of>, unary<"digamma", fn::digamma_of>, unary<"special_i0e", fn::scaled_bessel_of<0>>,
-    unary<"special_i1e", fn::scaled_bessel_of<1>>, unary<"reciprocal", fn::reciprocal>,
-    unary<"rsqrt", fn::reciprocal_root>, unary<"sin", fn::sin_of>, unary<"sinh", fn::sinh_of>,
-    unary<"sqrt", fn::sqrt_of>, unary<"tan", fn::tan_of>, unary<"tanh", fn::tanh_of>, unary<"isinf", fn::infinite>,
-    rounding<"ceil", fn::ceil_of>, rounding<"floor", fn::floor_of>, rounding<"round", fn::nearbyint_of>,
-    rounding<"trunc", fn::trunc_of>, isnan, logical_not, bitwise_not, casting<"aten::_to_copy.out">,
-    casting<"dim_order_ops::_to_dim_order_copy.out">, casting<"dim_order_ops::_clone_dim_order.out">>;
-
-using activation_kernels =
-    kernel_list<unary<"relu", fn::rectified>, unary<"sigmoid", fn::logistic>, unary<"silu", fn::swish>,
-                unary<"hardsigmoid", fn::hard_logistic>, unary<"hardswish", fn::hard_swish>,
-                activation<"leaky_relu", fn::leaky, number>, activation<"hardtanh", fn::bounded, number, number>,
-                activation<"elu", fn::exponential_linear, number, number, number>, unary<"mish", fn::mish_of>,
-                activation<"softplus", fn::soft_rectified, number, number>, gelu, logit, glu>;
-
-using arithmetic_kernels =
-    kernel_list<scaled_sum<"add.out", 1>, scaled_sum<"add.Scalar_out", 1, number>, scaled_sum<"sub.out", -1>,
-                scaled_sum<"sub.Scalar_out", -1, number>, rsub, binary<"mul.out", operation::scaling<fn::times>>,
-                binary<"mul.Scalar_out", operation::scaling<fn::times>, number>,
-                binary<"div.out", operation::scaling<fn::quotient>>,
-                binary<"div.Scalar_out", operation::scaling<fn::quotient>, number>,
-                rounded_division<"div.out_mode", const tensor&>, rounded_division<"div.Scalar_mode_out", number>,
-                binary<"floor_divide.out", operation::scaling<fn::floored_quotient>>,
-                tensor_and_scalar<"fmod", operation::in_order<fn::truncated_remainder>>,
-                tensor_and_scalar<"remainder", operation::in_order<fn::floored_remainder>>,
-                binary<"pow.Tensor_Tensor_out", operation::in_order<fn::power>>,
-                binary<"pow.Tensor_Scalar_out", operation::raising, number>,
-                binary<"pow.Scalar_out", operation::in_order<fn::power>, const tensor&, number>,
-                binary<"atan2.out", operation::in_order<fn::atan2_of>>,
-                binary<"copysign.out", operation::in_order<fn::copysign_of>>,
-                binary<"nextafter.out", operation::in_order<fn::nextafter_of>>,
-                binary<"gcd.out", operation::in_order<fn::common_divisor>>,
-                binary<"maximum.out", operation::in_order<fn::larger>>,
-                binary<"minimum.out", operation::in_order<fn::smaller>>, clamping<"out", std::optional<number>>,
-                clamping<"Tensor_out", const tensor*>, where, masked_fill>;
-
-using logic_kernels = kernel_list<
-    tensor_and_scalar<"eq", operation::in_order<fn::same>>, tensor_and_scalar<"ne", operation::in_order<fn::different>>,
-    tensor_and_scalar<"lt", operation::in_order<fn::less>>, tensor_and_scalar<"gt", operation::swapped<fn::less>>,
-    tensor_and_scalar<"le", operation::in_order<fn::less_or_same>>,
-    tensor_and_scalar<"ge", operation::swapped<fn::less_or_same>>,
-    binary<"logical_and.out", operation::logical<fn::both>>, binary<"logical_or.out", operation::logical<fn::either>>,
-    binary<"logical_xor.out", operation::logical<fn::just_one>>,
-    tensor_and_scalar<"bitwise_and", operation::bitwise<fn::bits_of_both, fn::both>>,
-    tensor_and_scalar<"bitwise_or", operation::bitwise<fn::bits_of_either, fn::either>>,
-    tensor_and_scalar<"bitwise_xor", operation::bitwise<fn::bits_of_just_one, fn::just_one>>,
-    binary<"bitwise_left_shift.Tensor_out", operation::in_order<fn::shifted_left>>,
-    binary<"bitwise_left_shift.Tensor_Scalar_out", operation::in_order<fn::shifted_left>, number>,
-    binary<"bitwise_right_shift.Tensor_out", operation::in_order<fn::shifted_right>>,
-    binary<"bitwise_right_shift.Tensor_Scalar_out", operation::in_order<fn::shifted_right>, number>>;
-
-using pointwise_kernels = kernel_list<unary_kernels, activation_kernels, arithmetic_kernels, logic_kernels>;
-
-}  // namespace sheave::portable
-
-// ---- sheave/kernels/portable/windows.hpp
-
-// Reads and checks the sliding window that a convolution's or a pooling's lists describe.
-
-#include <cstddef>
-#include <cstdint>
-#include <limits>
-
-namespace sheave::portable::detail {
-
-using window = kernels::sliding_window<std::int64_t>;
-
-[[gnu::cold]] inline status bad_window() {
-  return invalid("the window's size, stride, padding or dilation does not fit");
-}
-
-/// One entry may stand for all, and none for `otherwise`. A list of another length gives -1.
-[[gnu::noinline]] inline std::int64_t entry(int_list list, std::size_t dim, std::size_t rank, std::int64_t otherwise) {
-  if (list.size() <= 1) return list.empty() ? otherwise : list[0];
-  return list.size() == rank ? list[dim] : -1;
-}
-
-/// Whether it is a window at all, and no position that it takes over `size` elements overflows.
-[[gnu::noinline]] inline bool is_valid(const window& w, index_t size) {
-  constexpr std::int64_t most = std::numeric_limits<index_t>::max() / 8;
-  return as_size(w.size) > 0 && as_size(w.stride) > 0 && as_size(w.dilation) > 0 && as_size(w.padding) >= 0 &&
-         w.reach() <= most && w.padding <= most && w.stride <= most && size <= most;
-}
-
-inline kernels::window_axis axis_of(const window& w, index_t input, index_t output) {
-  return {input,
-          output,
-          static_cast<index_t>(w.size),
-          static_cast<index_t>(w.stride),
-          static_cast<index_t>(w.padding),
-          static_cast<index_t>(w.dilation)};
-}
-
-}  // namespace sheave::portable::detail
-
-// ---- sheave/kernels/portable/pool.hpp
-
-#include <cstdint>
-#include <optional>
-#include <string_view>
-
-namespace sheave::portable {
-
-namespace detail {
-
-struct window_lists {
-  int_list size, stride, padding, dilation;
-  bool ceil_mode = false;
-
-  /// The axis of spatial dimension `dim` of `rank`. Its output is not positive if the window does not fit.
-  [[nodiscard, gnu::noinline]] kernels::window_axis axis(std::size_t dim, std::size_t rank, index_t input) const {
-    const std::int64_t kernel = entry(size, dim, rank, -1);
-    const window w{kernel, entry(stride, dim, rank, kernel), entry(padding, dim, rank, 0),
-                   entry(dilation, dim, rank, 1)};
-    return axis_of(w, input, is_valid(w, input) ? as_size(w.places(input, ceil_mode)) : -1);
-  }
-};
-
-/// Finds the axes of the last `rank` dimensions, and gives `out` its shape.
-template <class Target>
-[[gnu::noinline]] status prepare_pooling(const tensor& self, std::size_t rank, const window_lists& lists,
-                                         kernels::window_axes& axes, tensor& out) {
-  SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &out}));
-  if (self.rank() <= rank) return bad_shapes();
-  dims shape = self.sizes;
-  for (std::size_t dim = 0; dim < rank; ++dim) {
-    index_t& size = shape[self.rank() - rank + dim];
-    const kernels::window_axis& axis = axes[3 - rank + dim] = lists.axis(dim, rank, size);
-    if (axis.output <= 0 || size == 0 || axis.padding > axis.kernel / 2 || axis.dilation > 1 << 15) return bad_window();
-    size = axis.output;
-  }
-  return out.resize(shape);
-}
-
-template <class Target>
-status max_pool(context& host, const tensor& self, std::size_t rank, const window_lists& lists, tensor& out,
-                tensor* indices = nullptr) {
-  kernels::window_axes axes;
-  SHEAVE_TRY(prepare_pooling<Target>(self, rank, lists, axes, out));
-  if (indices != nullptr) SHEAVE_TRY(indices->type == i64 ? indices->resize(out.sizes) : bad_dtypes());
-  return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) -> status {
-    kernels::max_pool<Target, T>(host, axes, self, out, indices != nullptr ? indices->as<std::int64_t>() : nullptr);
-    return {};
-  });
-}
-
-template <class Target>
-status average_pool(context& host, const tensor& self, std::size_t rank, const window_lists& lists,
-                    bool count_include_pad, std::optional<std::int64_t> divisor, tensor& out) {
-  if (divisor == 0) return invalid("the divisor must not be zero");
-  kernels::window_axes axes;
-  SHEAVE_TRY(prepare_pooling<Target>(self, rank, lists, axes, out));
-  return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) -> status {
-    kernels::average_pool<Target, T, kernels::sliding_span>(host, axes, self, out, count_include_pad,
-                                                            divisor.value_or(0));
-    return {};
-  });
-}
-
-template <class Target>
-status adaptive_average_pool(context& host, const tensor& self, std::size_t rank, int_list output_size, tensor& out) {
-  SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &out}));
-  if (self.rank() <= rank) return bad_shapes();
-  kernels::window_axes axes;
-  dims shape = self.sizes;
-  for (std::size_t dim = 0; dim < rank; ++dim) {
-    index_t& size = shape[self.rank() - rank + dim];
-    axes[3 - rank + dim] = {size, as_size(entry(output_size, dim, rank, -1))};
-    size = axes[3 - rank + dim].output;
-  }
-  SHEAVE_TRY(out.resize(shape));
-  if (out.numel() == 0) return {};
-  return kernels::with_floating_type<Target>(self.type, [&]<class T>(T) -> status {
-    kernels::average_pool<Target, T, kernels::adaptive_span>(host, axes, self, out, false, 0);
-    return {};
-  });
-}
-
-}  // namespace detail
-
-/// `Indices` is `tensor&` for the kernels that also say where each maximum is.
-template <fixed_string Name, std::size_t Rank, class... Indices>
-struct max_pool {
-  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, int_list kernel_size, int_list stride, int_list padding,
-                    int_list dilation, bool ceil_mode, tensor& out, Indices... indices) {
-    return detail::max_pool<Target>(host, self, Rank, {kernel_size, stride, padding, dilation, ceil_mode}, out,
-                                    &indices...);
-  }
-};
-
-using max_pool1d = max_pool<"max_pool1d", 1>;
-using max_pool2d = max_pool<"max_pool2d", 2>;
-using max_pool3d = max_pool<"max_pool3d", 3>;
-using max_pool2d_with_indices = max_pool<"max_pool2d_with_indices", 2, tensor&>;
-using max_pool3d_with_indices = max_pool<"max_pool3d_with_indices", 3, tensor&>;
-
-template <fixed_string Name, std::size_t Rank>
-struct avg_pool {
-  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, int_list kernel_size, int_list stride, int_list padding,
-                    bool ceil_mode, bool count_include_pad, std::optional<std::int64_t> divisor_override, tensor& out) {
-    return detail::average_pool<Target>(host, self, Rank, {kernel_size, stride, padding, {}, ceil_mode},
-                                        count_include_pad, divisor_override, out);
-  }
-};
-
-using avg_pool2d = avg_pool<"avg_pool2d", 2>;
-using avg_pool3d = avg_pool<"avg_pool3d", 3>;
-
-template <fixed_string Name, std::size_t Rank>
-struct adaptive_avg_pool {
-  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, int_list output_size, tensor& out) {
-    return detail::adaptive_average_pool<Target>(host, self, Rank, output_size, out);
-  }
-};
-
-using adaptive_avg_pool2d = adaptive_avg_pool<"_adaptive_avg_pool2d", 2>;
-using adaptive_avg_pool3d = adaptive_avg_pool<"_adaptive_avg_pool3d", 3>;
-
-struct col2im {
-  static constexpr std::string_view name = "aten::col2im.out";
-
-  template <class Target>
-  static status run(context& /*host*/, const tensor& self, int_list output_size, int_list kernel_size,
-                    int_list dilation, int_list padding, int_list stride, tensor& out) {
-    if (self.rank() != 2 && self.rank() != 3) return bad_shapes();
-    if (self.type != out.type) return bad_dtypes();
-    const detail::window_lists lists{kernel_size, stride, padding, dilation};
-    const kernels::window_axis high = lists.axis(0, 2, as_size(detail::entry(output_size, 0, 2, -1)));
-    const kernels::window_axis wide = lists.axis(1, 2, as_size(detail::entry(output_size, 1, 2, -1)));
-    if (high.output <= 0 || wide.output <= 0) return detail::bad_window();
-    const std::int64_t taps = std::int64_t{high.kernel} * wide.kernel;
-    const shape_view blocks = self.sizes.last(2);
-    if (blocks[0] % taps != 0 || blocks[1] != std::int64_t{high.output} * wide.output) return bad_shapes();
-    dims shape = self.sizes.first(self.rank() - 2);
-    for (const index_t size : {as_size(blocks[0] / taps), high.input, wide.input}) shape.push_back(size);
-    SHEAVE_TRY(out.resize(shape));
-    SHEAVE_TRY(kernels::fill<Target>(out, 0));
-    return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) -> status {
-      for (index_t line = 0, lines = self.numel() / wide.output; line < lines; ++line) {
-        const index_t tap = line / high.output;
-        const index_t y =
-            line % high.output * high.stride - high.padding + tap / wide.kernel % high.kernel * high.dilation;
-        if (y < 0 || y >= high.input) continue;
-        const index_t row = (tap / wide.kernel / high.kernel * high.input + y) * wide.input;
-        for (index_t i = 0, x = tap % wide.kernel * wide.dilation - wide.padding; i < wide.output;
-             ++i, x += wide.stride) {
-          if (x < 0 || x >= wide.input) continue;
-          const T added = kernels::load_element<Target, T>(self, line * wide.output + i);
-          kernels::store_element<Target>(out, row + x,
-                                         kernels::wrapping_add(kernels::load_element<Target, T>(out, row + x), added));
-        }
-      }
-      return {};
-    });
-  }
-};
-
-using pool_kernels = kernel_list<max_pool1d, max_pool2d, max_pool3d, max_pool2d_with_indices, max_pool3d_with_indices,
-                                 avg_pool2d, avg_pool3d, adaptive_avg_pool2d, adaptive_avg_pool3d, col2im>;
-
-}  // namespace sheave::portable
-
-// ---- sheave/kernels/product/planar_depthwise.hpp
-
-// Convolution of channels-first floats where each output plane reads one input plane, which as a matrix product would
-// have a single row. A band of the plane is staged on the stack with its padding, and with its columns dealt out by
-// stride, so that every tap is one contiguous load.
-
-#include <algorithm>
-
-namespace sheave::kernels {
-
-class planar_depthwise {
- public:
-  explicit planar_depthwise(const convolution_sizes& sizes)
-      : sizes_(sizes), high_(sizes.axes[1]), wide_(sizes.axes[2]) {
-    const window_axis& deep = sizes.axes[0];
-    if (sizes.transposed || sizes.input_channels != 1 || deep.input != 1 || deep.output != 1 || deep.kernel != 1 ||
-        deep.padding != 0 ||
-        std::max({high_.kernel, wide_.kernel, wide_.stride, high_.dilation, wide_.dilation}) > most_taps ||
-        high_.kernel * wide_.kernel > most_taps)
-      return;
-    phase_length_ = wide_.output + (wide_.kernel - 1) * wide_.dilation / wide_.stride;
-    const index_t spare_rows = room / phase_length_ / wide_.stride - rows_for(1);
-    if (spare_rows >= 0) band_ = spare_rows / high_.stride + 1;
-  }
-
-  [[nodiscard]] bool applies() const { return band_ > 0; }
-
-  template <class Target>
-  void run(const runtime::executor_ref& threads, const float* input, const float* weight, const float* bias,
-           float* output) const {
-    const index_t channels = sizes_.groups * sizes_.output_channels;
-    const index_t taps = high_.kernel * wide_.kernel;
-    const index_t line = phase_length_ * wide_.stride;
-    index_t offsets[most_taps];
-    for (index_t tap = 0; tap < taps; ++tap) {
-      const index_t x = tap % wide_.kernel * wide_.dilation;
-      offsets[tap] = tap / wide_.kernel * high_.dilation * line + x % wide_.stride * phase_length_ + x / wide_.stride;
-    }
-    parallel_for<Target>(
-        threads, sizes_.batches * channels, high_.output * wide_.output, [&](index_t first, index_t last) {
-          float staged[room];
-          for (index_t plane = first; plane < last; ++plane) {
-            for (index_t row = 0; row < high_.output; row += band_) {
-              const index_t rows = std::min(band_, high_.output - row);
-              stage(input + plane / sizes_.output_channels * high_.input * wide_.input, row, rows, staged);
-              add_taps<Target>({staged, rows > 1 ? high_.stride * line : 0}, offsets, weight + plane % channels * taps,
-                               bias != nullptr ? bias[plane % channels] : 0, rows,
-                               output + (plane * high_.output + row) * wide_.output);
-            }
-          }
-        });
-  }
-
- private:
-  static constexpr index_t room = 8192;
-  static constexpr index_t most_taps = 256;
-
-  [[nodiscard]] index_t rows_for(index_t outputs) const {
-    return (outputs - 1) * high_.stride + (high_.kernel - 1) * high_.dilation + 1;
-  }
-
-  void stage(const float* plane, index_t first_output, index_t outputs, float* to) const {
-    const index_t rows = rows_for(outputs);
-    const index_t top = first_output * high_.stride - high_.padding;
-    std::fill_n(to, rows * wide_.stride * phase_length_, 0.0F);
-    for (index_t phase = 0; phase < wide_.stride; ++phase) {
-      const index_t first = ceil_div(std::max<index_t>(wide_.padding - phase, 0), wide_.stride);
-      const index_t count =
-          std::min(ceil_div(wide_.input + wide_.padding - phase, wide_.stride), phase_length_) - first;
-      for (index_t row = std::max<index_t>(-top, 0); row < std::min(rows, high_.input - top) && count > 0; ++row) {
-        const float* from = plane + (top + row) * wide_.input + (first * wide_.stride + phase - wide_.padding);
-        float* target = to + (row * wide_.stride + phase) * phase_length_ + first;
-        if (wide_.stride == 1) std::copy_n(from, count, target);
-        for (index_t i = 0, step = wide_.stride; i < count && step > 1; ++i) target[i] = from[i * step];
-      }
-    }
-  }
-
-  template <class Target>
-  void add_taps(row_major<float> staged, const index_t* offsets, const float* weights, float bias, index_t rows,
-                float* out) const {
-    simd::dispatch<Target>([=, taps = high_.kernel * wide_.kernel, width = wide_.output]<class Isa>(Isa) SHEAVE_INLINE {
-      using vector = simd::floats<Isa>;
-      for (index_t row = 0; row < rows; ++row) {
-        simd::for_each_vector<Isa>(width, [=](index_t x, auto count) SHEAVE_INLINE {
-          vector sum = bias;
-          const float* corner = staged.data + row * staged.stride + x;
-          for (index_t tap = 0; tap < taps; ++tap)
-            sum = fma(vector::load(corner + offsets[tap], count), weights[tap], sum);
-          sum.store(out + row * width + x, count);
-        });
-      }
-    });
-  }
-
-  convolution_sizes sizes_;
-  window_axis high_, wide_;
-  /// How many columns of one remainder by the stride a staged row has.
-  index_t phase_length_ = 0;
-  /// How many output rows are staged at once.
-  index_t band_ = 0;
-};
-
-}  // namespace sheave::kernels
-
-// ---- sheave/kernels/portable/product.hpp
-
-// Matrix products and convolution.
-
-#include <cstdint>
-#include <string_view>
-#include <type_traits>
-
-namespace sheave::portable {
-
-namespace detail {
-
-/// Calls `visit(T{})` with the element type that all of the tensors have. Products of int8 are those of uint8.
-template <class Target, class Visit>
-status with_product_type(std::initializer_list<const tensor*> tensors, const Visit& visit) {
-  const dtype type = (*tensors.begin())->type;
-  for (const tensor* x : tensors) {
-    if (x != nullptr && x->type != type) return bad_dtypes();
-  }
-  const bool done = visit_dtype(type, [&]<class T>(std::type_identity<T>) {
-    if constexpr (Target::has(dtype_of<T>) && dtype_of<T> != boolean) {
-      visit(std::conditional_t < dtype_of<T> == i8, std::uint8_t, T > {});
-      return true;
-    }
-    return false;
-  });
-  return done ? status{} : invalid("this dtype cannot be multiplied");
-}
-
-/// `out = alpha * left * right + beta * addend`, where `out` has its shape and the factors are dense.
-struct dense_product {
-  kernels::product_sizes sizes;
-  const tensor &left, &right, &out;
-  bool right_transposed = false;
-  const tensor* addend = nullptr;
-  number beta = 1;
-  number alpha = 1;
-
-  template <class Target>
-  [[gnu::noinline]] status run(context& host) const {
-    const auto [batches, rows, columns, depth] = sizes;
-    const shape_view added = addend != nullptr ? addend->sizes : shape_view{};
-    const index_t added_columns = added.empty() ? 1 : added.back();
-    const index_t added_rows = added.size() == 2 ? added[0] : 1;
-    if (added.size() > 2 || (added_columns != 1 && added_columns != columns) || (added_rows != 1 && added_rows != rows))
-      return bad_shapes();
-    if (out.numel() == 0) return {};
-    return with_product_type<Target>({&left, &right, &out, addend}, [this, &host, added_rows,
-                                                                     added_columns]<class T>(T) {
-      using sum = kernels::accumulator_of<T>;
-      const index_t n = sizes.columns;
-      const index_t k = sizes.depth;
-      kernels::matrix_product<Target, T>(host.threads, sizes,
-                                         {{left.as<T>(), k, 1, sizes.rows * k},
-                                          {right.as<T>(), right_transposed ? 1 : n, right_transposed ? k : 1, k * n},
-                                          {out.as<T>(), n, 1, sizes.rows * n},
-                                          {addend != nullptr ? addend->as<T>() : nullptr,
-                                           added_rows == 1 ? 0 : added_columns, added_columns == 1 ? 0 : 1},
-                                          alpha.as<sum>(),
-                                          beta.as<sum>()});
-    });
-  }
-};
-
-template <class Target>
-status multiply(context& host, std::size_t rank, const tensor& left, const tensor& right, tensor& out,
-                const tensor* addend = nullptr, number beta = 1, number alpha = 1) {
-  if (left.rank() != rank || right.rank() != rank || left.sizes.back() != right.sizes[rank - 2] ||
-      (rank == 3 && left.sizes[0] != right.sizes[0]))
-    return bad_shapes();
-  dims shape = left.sizes;
-  shape[rank - 1] = right.sizes.back();
-  SHEAVE_TRY(out.resize(shape));
-  const kernels::product_sizes sizes{rank == 3 ? shape[0] : 1, shape[rank - 2], shape[rank - 1], left.sizes.back()};
-  // A column lies in memory as a row does, and a row times a transposed matrix is only dot products.
-  if (Target::tuned_for_speed && sizes.columns == 1 && addend == nullptr)
-    return dense_product{{sizes.batches, 1, sizes.rows, sizes.depth}, right, left, out, true}.run<Target>(host);
-  return dense_product{sizes, left, right, out, false, addend, beta, alpha}.run<Target>(host);
-}
-
-}  // namespace detail
-
-template <fixed_string Name, std::size_t Rank>
-struct product_of {
-  static constexpr std::string_view name = joined<"aten::", Name, ".out">;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, const tensor& mat2, tensor& out) {
-    return detail::multiply<Target>(host, Rank, self, mat2, out);
-  }
-};
-
-using mm = product_of<"mm", 2>;
-using bmm = product_of<"bmm", 3>;
-
-struct addmm {
-  static constexpr std::string_view name = "aten::addmm.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, const tensor& mat1, const tensor& mat2, number beta,
-                    number alpha, tensor& out) {
-    return detail::multiply<Target>(host, 2, mat1, mat2, out, &self, beta, alpha);
-  }
-};
-
-struct linear {
-  static constexpr std::string_view name = "aten::linear.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& input, const tensor& weight, const tensor* bias, tensor& out) {
-    if (input.rank() == 0 || weight.rank() == 0 || weight.rank() > 2 || input.sizes.back() != weight.sizes.back())
-      return bad_shapes();
-    dims shape = input.sizes.first(input.rank() - 1);
-    const kernels::product_sizes sizes{1, runtime::product(shape), weight.rank() == 2 ? weight.sizes[0] : 1,
-                                       input.sizes.back()};
-    if (weight.rank() == 2) shape.push_back(sizes.columns);
-    SHEAVE_TRY(out.resize(shape));
-    if (bias == nullptr || bias->rank() < weight.rank())
-      return detail::dense_product{sizes, input, weight, out, true, bias}.run<Target>(host);
-    // Any other bias is spread over the output first, and added from there.
-    if constexpr (Target::tuned_for_speed) {
-      region spread = *bias;
-      if (!spread.broadcast_to(shape)) return bad_shapes();
-      SHEAVE_TRY(kernels::copy_region<Target>(host, out, spread));
-      const dims matrix{sizes.rows, sizes.columns};
-      const tensor added{out.data, matrix, out.type};
-      return detail::dense_product{sizes, input, weight, out, true, &added}.run<Target>(host);
-    }
-    return invalid("this build takes only a vector as the bias");
-  }
-};
-
-struct grouped_mm {
-  static constexpr std::string_view name = "aten::_grouped_mm.out";
-
-  /// Rows past the last group become zeros.
-  template <class Target>
-  static status run(context& host, const tensor& self, const tensor& mat2, const tensor& offs, tensor& out) {
-    if (self.rank() != 2 || mat2.rank() != 3 || self.sizes[1] != mat2.sizes[1] || offs.numel() != mat2.sizes[0])
-      return bad_shapes();
-    if (offs.type != i32) return bad_dtypes();
-    const index_t depth = self.sizes[1];
-    const index_t columns = mat2.sizes[2];
-    SHEAVE_TRY(out.resize(dims{self.sizes[0], columns}));
-    std::fill_n(out.as<std::byte>(), out.bytes(), std::byte{});
-    for (index_t group = 0, first = 0; group < mat2.sizes[0]; ++group) {
-      const index_t end = offs.as<std::int32_t>()[group];
-      if (end < first || end > self.sizes[0]) return invalid("the offsets must rise within the rows");
-      const index_t count = (end - first) * columns;
-      const tensor left{kernels::element_at(self, first * depth), {}, self.type};
-      const tensor right{kernels::element_at(mat2, group * depth * columns), {}, mat2.type};
-      const tensor result{kernels::element_at(out, first * columns), {&count, 1}, out.type};
-      SHEAVE_TRY(detail::dense_product{{1, end - first, columns, depth}, left, right, result}.run<Target>(host));
-      first = end;
-    }
-    return {};
-  }
-};
-
-struct convolution {
-  static constexpr std::string_view name = "aten::convolution.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& input, const tensor& weight, const tensor* bias, int_list stride,
-                    int_list padding, int_list dilation, bool transposed, int_list output_padding, std::int64_t groups,
-                    tensor& out) {
-    const index_t count = as_size(groups);
-    const bool batched = input.rank() == weight.rank();
-    if (weight.rank() < 3 || weight.rank() > 5 || (batched ? 0U : 1U) + input.rank() != weight.rank() || count <= 0 ||
-        weight.sizes[0] % count != 0)
-      return bad_shapes();
-    const shape_view image = input.sizes.last(weight.rank() - 1);
-    const index_t leading = weight.sizes[0] / count;
-    kernels::convolution_sizes sizes{
-        batched ? input.sizes[0] : 1,           count, transposed ? leading : weight.sizes[1],
-        transposed ? weight.sizes[1] : leading, {},    transposed};
-    dims shape{sizes.batches, as_size(groups * sizes.output_channels)};
-    if (image[0] != groups * sizes.input_channels || (bias != nullptr && bias->numel() != shape[1]))
-      return bad_shapes();
-    const std::size_t rank = weight.rank() - 2;
-    for (std::size_t dim = 0; dim < rank; ++dim) {
-      const detail::window w{weight.sizes[dim + 2], detail::entry(stride, dim, rank, 1),
-                             detail::entry(padding, dim, rank, 0), detail::entry(dilation, dim, rank, 1)};
-      const std::int64_t extra = transposed ? detail::entry(output_padding, dim, rank, 0) : 0;
-      const index_t size = image[dim + 1];
-      if (!detail::is_valid(w, size) || as_size(extra) < 0) return detail::bad_window();
-      const index_t places = as_size(transposed ? w.covered(size) + extra : w.places(size));
-      if (places <= 0 || !detail::is_valid(w, places)) return detail::bad_window();
-      shape.push_back(places);
-      sizes.axes[3 - rank + dim] = detail::axis_of(w, size, places);
-    }
-    SHEAVE_TRY(out.resize(shape_view(shape).last(input.rank())));
-    if (out.numel() == 0) return {};
-    return detail::with_product_type<Target>({&input, &weight, bias, &out}, [&]<class T>(T) {
-      const T* added = bias != nullptr ? bias->as<T>() : nullptr;
-      if constexpr (Target::tuned_for_speed && std::same_as<T, float>) {
-        const kernels::planar_depthwise depthwise(sizes);
-        if (depthwise.applies() && sizes.output_channels <= 4)
-          return depthwise.run<Target>(host.threads, input.as<T>(), weight.as<T>(), added, out.as<T>());
-      }
-      kernels::direct_convolution<Target, T>(host.threads, sizes, input.as<T>(), weight.as<T>(), added, out.as<T>());
-    });
-  }
-};
-
-using product_kernels = kernel_list<mm, bmm, addmm, linear, grouped_mm, convolution>;
-
-}  // namespace sheave::portable
-
-// ---- sheave/kernels/portable/ragged.hpp
-
-// Ops whose work depends on the data: masks that select, counts that repeat, and bags of any length.
-
-#include <algorithm>
-#include <cstdint>
-#include <cstring>
-#include <optional>
-#include <string_view>
-
-namespace sheave::portable {
-
-namespace detail {
-
-/// Two tensors' broadcast shape, and a walk over it whose `to` side is the first and whose `from` side is the mask.
-struct masked_walk {
-  region elements, mask;
-
-  status broadcast() {
-    dims shape = elements.sizes;
-    if (mask.type != boolean && mask.type != u8) return invalid("the mask must be bool");
-    const bool fits = broadcast_with(shape, mask.sizes) && runtime::checked_product(shape) >= 0;
-    return fits && elements.broadcast_to(shape) && mask.broadcast_to(shape) ? status{} : bad_shapes();
-  }
-
-  /// Pairs the selected elements with those of `packed`, as far as it has any, and returns how many are selected.
-  /// Copies to `packed`, or from it if `scatters`.
-  [[nodiscard]] index_t exchange(const tensor& packed, index_t room, bool scatters) const {
-    if (elements.numel() == 0) return 0;
-    kernels::copy_axes lines;
-    for (std::size_t dim = 0; dim < mask.rank(); ++dim)
-      lines.push_back({mask.sizes[dim], elements.strides[dim], mask.strides[dim]});
-    const kernels::copy_axis row = lines.pop_back();
-    index_t found = 0;
-    lines.for_each([&](index_t element_line, index_t mask_line) {
-      found =
-          kernels::with_width(size_of(packed.type), [=, first = elements.at(element_line), flags = mask.at(mask_line),
-                                                     packed = packed.as<std::byte>()](auto width) {
-            index_t count = found;
-            for (index_t i = 0; i < row.size; ++i) {
-              const bool selected = flags[i * row.from] != std::byte{};
-              std::byte* element = first + i * row.to * width;
-              // What is gathered for nothing is overwritten by the next, which spares a branch that cannot be
-              // predicted.
-              if (count < room) {
-                std::byte* slot = packed + count * width;
-                std::memmove(scatters ? element : slot, scatters && selected ? slot : element, width);
-              }
-              count += selected ? 1 : 0;
-            }
-            return count;
-          });
-    });
-    return found;
-  }
-};
-
-}  // namespace detail
-
-struct masked_select {
-  static constexpr std::string_view name = "aten::masked_select.out";
-
-  template <class Target>
-  static status run(context& /*host*/, const tensor& self, const tensor& mask, tensor& out) {
-    if (out.type != self.type) return bad_dtypes();
-    detail::masked_walk walk{self, mask};
-    SHEAVE_TRY(walk.broadcast());
-    const index_t copies = walk.mask.numel() / std::max<index_t>(mask.numel(), 1);
-    SHEAVE_TRY(out.resize(dims{kernels::count_selected(mask) * copies}));
-    static_cast<void>(walk.exchange(out, out.numel(), false));
-    return {};
-  }
-};
-
-struct masked_scatter {
-  static constexpr std::string_view name = "aten::masked_scatter.out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, const tensor& mask, const tensor& source, tensor& out) {
-    if (out.type != self.type || source.type != self.type) return bad_dtypes();
-    detail::masked_walk walk{self, mask};
-    SHEAVE_TRY(walk.broadcast());
-    SHEAVE_TRY(assign<Target>(host, out, walk.elements));
-    walk.elements = out;
-    const bool enough = walk.exchange(source, source.numel(), true) <= source.numel();
-    return enough ? status{} : invalid("the source has fewer elements than the mask selects");
-  }
-};
-
-struct nonzero {
-  static constexpr std::string_view name = "aten::nonzero.out";
-
-  template <class Target>
-  static status run(context& /*host*/, const tensor& self, tensor& out) {
-    if (out.type != i64) return bad_dtypes();
-    SHEAVE_TRY(kernels::check_dtypes<Target>({&self}));
-    return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) -> status {
-      index_t count = 0;
-      for_each_block<Target, T>(self, [&](const index_t*, index_t found) { count += found; });
-      const index_t rank = std::ssize(self.sizes);
-      SHEAVE_TRY(out.resize(dims{count, rank}));
-      if (rank == 0) return {};
-      auto* coordinates = out.as<std::int64_t>();
-      for_each_block<Target, T>(self, [&](const index_t* positions, index_t found) {
-        for (index_t i = 0; i < found && count > 0; ++i, --count, coordinates += rank) {
-          index_t rest = positions[i];
-          for (index_t dim = rank - 1; dim > 0; rest /= self.sizes[dim--]) coordinates[dim] = rest % self.sizes[dim];
-          coordinates[0] = rest;
-        }
-      });
-      return {};
-    });
-  }
-
- private:
-  /// Hands `visit` the positions of the elements that are not zero.
-  template <class Target, class T, class Visit>
-  static void for_each_block(const tensor& self, const Visit& visit) {
-    constexpr index_t block = kernels::block_size<Target>;
-    for (index_t first = 0, size = self.numel(); first < size; first += block) {
-      T buffer[block];
-      index_t positions[block];
-      const index_t count = std::min(block, size - first);
-      const T* elements = kernels::view_elements<Target>(buffer, kernels::element_at(self, first), self.type, count);
-      index_t found = 0;
-      for (index_t i = 0; i < count; ++i) {
-        positions[found] = first + i;
-        found += elements[i] != 0 ? 1 : 0;
-      }
-      visit(positions, found);
-    }
-  }
-};
-
-struct repeat_interleave {
-  static constexpr std::string_view name = "aten::repeat_interleave.Tensor_out";
-
-  template <class Target>
-  static status run(context& /*host*/, const tensor& repeats, std::optional<std::int64_t> output_size, tensor& out) {
-    if (!kernels::holds_positions(repeats) || !kernels::holds_positions(out)) return detail::bad_index_dtype();
-    const index_t count = repeats.numel();
-    std::int64_t total = 0;
-    for (index_t i = 0; i < count && total <= largest_size; ++i) {
-      if (as_size(kernels::position_at(repeats, i)) < 0) return invalid("a count is negative or too large");
-      total += kernels::position_at(repeats, i);
-    }
-    if (output_size.value_or(total) != total) return invalid("the counts do not add up to the output size");
-    SHEAVE_TRY(out.resize(dims{as_size(total)}));
-    for (index_t i = 0, done = 0; i < count; ++i) {
-      for (std::int64_t left = kernels::position_at(repeats, i); left > 0 && done < total; --left)
-        kernels::set_position(out, done++, i);
-    }
-    return {};
-  }
-};
-
-struct embedding_bag {
-  static constexpr std::string_view name = "aten::_embedding_bag.out";
-
-  template <class Target>
-  static status run(context& /*host*/, const tensor& weight, const tensor& indices, const tensor& offsets,
-                    unused /*scale_grad_by_freq*/, std::int64_t mode, unused /*sparse*/,
-                    const tensor* per_sample_weights, bool include_last_offset, std::int64_t padding_idx, tensor& out,
-                    tensor& offset2bag, tensor& bag_size, tensor& max_indices) {
-    SHEAVE_TRY(kernels::check_dtypes<Target>({&weight, per_sample_weights, &out}));
-    for (const tensor* index :
-         std::initializer_list<const tensor*>{&indices, &offsets, &offset2bag, &bag_size, &max_indices}) {
-      if (!kernels::holds_positions(*index)) return detail::bad_index_dtype();
-    }
-    if (weight.rank() != 2 || indices.rank() != 1 || offsets.rank() != 1 || mode < 0 || mode > 2 ||
-        (per_sample_weights != nullptr && per_sample_weights->numel() != indices.numel()))
-      return bad_shapes();
-    const dims bags{offsets.numel() - (include_last_offset ? 1 : 0)};
-    SHEAVE_TRY(out.resize(dims{bags[0], weight.sizes[1]}));
-    SHEAVE_TRY(offset2bag.resize(indices.sizes));
-    SHEAVE_TRY(bag_size.resize(bags));
-    SHEAVE_TRY(max_indices.resize(mode == 2 ? out.sizes : shape_view(bags)));
-    for (const tensor* extra : {&offset2bag, &bag_size, &max_indices})
-      std::fill_n(extra->as<std::byte>(), extra->bytes(), std::byte{});
-    const bagging job{weight, indices, per_sample_weights, mode, padding_idx, out, bag_size, max_indices};
-    return kernels::with_floating_type<Target>(weight.type, [&]<class T>(T) -> status {
-      for (index_t bag = 0; bag < bags[0]; ++bag) {
-        const std::int64_t first = kernels::position_at(offsets, bag);
-        const std::int64_t last = bag + 1 < offsets.numel() ? kernels::position_at(offsets, bag + 1) : indices.numel();
-        if (first < 0 || first > last || last > indices.numel())
-          return invalid("the offsets must rise within the indices");
-        for (index_t i = as_size(first); i < last; ++i) kernels::set_position(offset2bag, i, bag);
-        for (index_t column = 0; column < weight.sizes[1]; column += kernels::block_size<Target>)
-          SHEAVE_TRY(job.reduce<Target, T>(bag, as_size(first), as_size(last), column));
-      }
-      return {};
-    });
-  }
-
- private:
-  struct bagging {
-    const tensor &weight, &indices;
-    const tensor* per_sample_weights;
-    std::int64_t mode, padding_idx;
-    const tensor &out, &bag_size, &max_indices;
-
-    /// One block of columns of one bag.
-    template <class Target, class T>
-    status reduce(index_t bag, index_t first, index_t last, index_t column) const {
-      const index_t width = weight.sizes[1];
-      const index_t count = std::min(kernels::block_size<Target>, width - column);
-      T buffer[kernels::block_size<Target>];
-      T result[kernels::block_size<Target>];
-      std::fill_n(result, count, T{});
-      index_t members = 0;
-      for (index_t i = first; i < last; ++i) {
-        const std::int64_t row = kernels::position_at(indices, i);
-        if (row < 0 || row >= weight.sizes[0]) return kernels::out_of_range(row, weight.sizes[0]);
-        if (row == padding_idx) continue;
-        const T* x = kernels::view_elements<Target>(buffer, kernels::element_at(weight, as_size(row) * width + column),
-                                                    weight.type, count);
-        const T factor = per_sample_weights != nullptr ? kernels::load_element<Target, T>(*per_sample_weights, i) : 1;
-        for (index_t j = 0; j < count && mode != 2; ++j) result[j] += factor * x[j];
-        for (index_t j = 0; j < count && mode == 2; ++j) {
-          if (members > 0 && !(x[j] > result[j])) continue;
-          result[j] = x[j];
-          kernels::set_position(max_indices, bag * width + column + j, row);
-        }
-        ++members;
-      }
-      for (index_t j = 0; j < count && mode == 1 && members > 0; ++j) result[j] /= static_cast<T>(members);
-      kernels::set_position(bag_size, bag, members);
-      kernels::store_elements<Target>(kernels::element_at(out, bag * width + column), out.type, result, count);
-      return {};
-    }
-  };
-};
-
-using ragged_kernels = kernel_list<masked_select, masked_scatter, nonzero, repeat_interleave, embedding_bag>;
-
-}  // namespace sheave::portable
-
-// ---- sheave/kernels/reduce.hpp
-
-// The strided reduction. Dimensions are sorted into kept and reduced axes; whichever holds the innermost one is
-// vectorized. Long sums are split in a fixed tree, so they stay accurate and do not depend on the number of threads.
-
-#include <algorithm>
-#include <cstdint>
-#include <numeric>
-#include <optional>
-
-namespace sheave::kernels {
-
-/// Combines `Term::of(x)` over elements, or `Term::of(x, center)` with one center for each result.
-template <class T>
-struct reducer {
-  struct job {
-    T* results;
-    const T* elements;
-    index_t rows, columns;
-    const T* centers;
-    T identity;
-  };
-
-  /// Sets one result for each of the adjacent rows.
-  void (*fold_rows)(const job&);
-  /// Adds the rows to one result for each column.
-  void (*fold_columns)(const job&, index_t row_stride);
-  T (*combine)(const T&, const T&);
-};
-
-namespace detail {
-
-template <class Term, class V, class Center>
-SHEAVE_INLINE inline V term_of(const V& x, const Center& center) {
-  if constexpr (Term::arity == 2) {
-    return Term::of(x, V(center()));
-  } else {
-    return Term::of(x);
-  }
-}
-
-template <class Target, class Combine, class Term, class T>
-void fold_rows(const typename reducer<T>::job& given) {
-  if constexpr (std::same_as<T, float> && Target::tuned_for_speed) {
-    simd::dispatch<Target>([&given]<class Isa>(Isa) SHEAVE_INLINE {
-      using vector = simd::floats<Isa>;
-      const auto job = given;
-      for (index_t row = 0; row < job.rows; ++row) {
-        vector total = job.identity;
-        simd::for_each_vector<Isa>(job.columns, [&](index_t i, auto count) SHEAVE_INLINE {
-          const vector x = vector::load(job.elements + row * job.columns + i, count);
-          total = Combine::of(total, term_of<Term>(x, [&] { return job.centers[row]; }).padded(count, job.identity));
-        });
-        SHEAVE_UNROLL
-        for (index_t width = 1; width < Isa::lanes; width *= 2) {
-          total = Combine::of(vector::template interleave<false>(total, total),
-                              vector::template interleave<true>(total, total));
-        }
-        job.results[row] = total.raw[0];
-      }
-    });
-  } else {
-    for (index_t row = 0; row < given.rows; ++row) {
-      T total = given.identity;
-      for (index_t i = 0; i < given.columns; ++i) {
-        total = Combine::of(total,
-                            term_of<Term>(given.elements[row * given.columns + i], [&] { return given.centers[row]; }));
-      }
-      given.results[row] = total;
-    }
-  }
-}
-
-template <class Target, class Combine, class Term, class T>
-void fold_columns(const typename reducer<T>::job& given, index_t row_stride) {
-  if constexpr (std::same_as<T, float> && Target::tuned_for_speed) {
-    simd::dispatch<Target>([&given, row_stride]<class Isa>(Isa) SHEAVE_INLINE {
-      using vector = simd::floats<Isa>;
-      const auto job = given;
-      simd::for_each_vector<Isa>(job.columns, [&](index_t i, auto count) SHEAVE_INLINE {
-        const auto center = [&]() SHEAVE_INLINE { return vector::load(job.centers + i, count); };
-        vector total = job.identity;
-        for (index_t row = 0; row < job.rows; ++row) {
-          total = Combine::of(total, term_of<Term>(vector::load(job.elements + row * row_stride + i, count), center));
-        }
-        Combine::of(vector::load(job.results + i, count), total).store(job.results + i, count);
-      });
-    });
-  } else {
-    for (index_t row = 0; row < given.rows; ++row) {
-      for (index_t i = 0; i < given.columns; ++i) {
-        const T term = term_of<Term>(given.elements[row * row_stride + i], [&] { return given.centers[i]; });
-        given.results[i] = Combine::of(given.results[i], term);
-      }
-    }
-  }
-}
-
-}  // namespace detail
-
-template <class Target, class T, class Combine, class Term = unchanged>
-inline constexpr reducer<T> reducer_of{&detail::fold_rows<Target, Combine, Term, T>,
-                                       &detail::fold_columns<Target, Combine, Term, T>, &Combine::template of<T>};
-
-/// Which elements of a tensor go into which result.
-class reduction {
- public:
-  /// Resizes `out`. No `dims`, or an empty list, reduces them all.
-  [[gnu::noinline]] runtime::status plan(const runtime::tensor& self, std::optional<runtime::int_list> dims,
-                                         bool keepdim, runtime::tensor& out) {
-    std::uint32_t chosen = !dims || dims->empty() ? ~0U : 0;
-    for (const std::int64_t given : dims.value_or(runtime::int_list{})) {
-      std::size_t dim = 0;
-      SHEAVE_TRY(find_dim(given, self.rank(), dim));
-      chosen |= 1U << dim;
-    }
-    index_t shape[max_rank];
-    std::size_t rank = 0;
-    index_t stride = 1;
-    for (std::size_t dim = self.rank(); dim-- > 0; stride *= self.sizes[dim]) {
-      const bool reduced = (chosen >> dim & 1U) != 0;
-      (reduced ? reduced_ : kept_).wrap({self.sizes[dim], stride});
-      if (!reduced || keepdim) shape[max_rank - ++rank] = reduced ? 1 : self.sizes[dim];
-    }
-    self_ = &self;
-    return out.resize({shape + max_rank - rank, rank});
-  }
-
-  [[nodiscard]] index_t terms() const { return reduced_.numel(); }
-
-  /// Calls `visit(first, count)` on ranges of results, each at most a block long.
-  template <class Target, class Visit>
-  void for_each_block(runtime::context& host, const Visit& visit) const {
-    parallel_for<Target>(host.threads, kept_.numel(), terms(), [&visit](index_t first, index_t last) {
-      for (; first < last; first += block_size<Target>) visit(first, std::min(block_size<Target>, last - first));
-    });
-  }
-
-  /// Computes such a range.
-  template <class Target, class T>
-  [[gnu::noinline]] void fold(runtime::context& host, const reducer<T>& with, T identity, T* results, index_t first,
-                              index_t count, const T* centers = nullptr) const {
-    const folding<Target, T> task{*this, with, identity, self_->type == dtype_of<T>};
-    std::fill_n(results, count, identity);
-    if (terms() == 0) return;
-    if (centers == nullptr) centers = results;  // Never read, but offsets are added to it.
-    const bool by_rows = reduced_.innermost().stride == 1;
-    if (Target::tuned_for_speed && by_rows && reduced_.count() == 1 && task.native && terms() <= task.leaf()) {
-      return with.fold_rows({results, self_->as<T>() + first * terms(), count, terms(), centers, identity});
-    }
-    axis_cursor at(kept_, first);
-    for (index_t done = 0; done < count; at.next_row()) {
-      const index_t run = std::min(count - done, at.left_in_row());
-      if (!by_rows) task.columns(results + done, at.offset(), run, centers + done);
-      for (index_t i = 0; by_rows && i < run; ++i) {
-        results[done + i] = task.whole_row(host, at.offset() + i * kept_.innermost().stride, centers + done + i);
-      }
-      done += run;
-    }
-  }
-
- private:
-  template <class Target, class T>
-  struct folding {
-    const reduction& plan;
-    const reducer<T>& with;
-    T identity;
-    bool native;
-
-    [[nodiscard]] index_t leaf() const { return block_size<Target> * (native ? 8 : 1); }
-
-    const T* view(T* buffer, index_t offset, index_t count) const {
-      return view_elements<Target>(buffer, element_at(*plan.self_, offset), plan.self_->type, count);
-    }
-
-    /// A lone result is all that there is to share among threads.
-    T whole_row(runtime::context& host, index_t origin, const T* center) const {
-      const index_t terms = plan.terms();
-      if (!Target::tuned_for_speed || plan.kept_.numel() > 1 || terms < elements_per_thread) {
-        return row(origin, 0, terms, center);
-      }
-      constexpr index_t parts = 16;
-      const index_t share = terms / parts;
-      T partial[parts];
-      parallel_for<Target>(host.threads, parts, share, [&](index_t first, index_t last) {
-        for (index_t i = first; i < last; ++i) {
-          partial[i] = row(origin, i * share, i + 1 == parts ? terms : (i + 1) * share, center);
-        }
-      });
-      return std::accumulate(partial, partial + parts, identity, with.combine);
-    }
-
-    T row(index_t origin, index_t first, index_t last, const T* center) const {
-      if (last - first <= leaf()) return short_row(origin, first, last, center);
-      const index_t middle = first + (last - first + leaf()) / (2 * leaf()) * leaf();
-      return with.combine(row(origin, first, middle, center), row(origin, middle, last, center));
-    }
-
-    /// Apart from `row`, so that its buffer is not on the stack once for each level.
-    [[gnu::noinline]] T short_row(index_t origin, index_t first, index_t last, const T* center) const {
-      T buffer[block_size<Target>];
-      T total = identity;
-      for (axis_cursor at(plan.reduced_, first); first < last; at.next_row()) {
-        const index_t run = std::min(last - first, at.left_in_row());
-        T partial;
-        with.fold_rows({&partial, view(buffer, origin + at.offset(), run), 1, run, center, identity});
-        total = with.combine(total, partial);
-        first += run;
-      }
-      return total;
-    }
-
-    /// Rows are added a few at a time, and every so often their total is set aside.
-    void columns(T* results, index_t origin, index_t count, const T* centers) const {
-      constexpr index_t steps_per_total = 128;
-      const index_t stride = plan.reduced_.innermost().stride;
-      T buffer[block_size<Target>];
-      T earlier[block_size<Target>];
-      std::fill_n(earlier, count, identity);
-      axis_cursor at(plan.reduced_, 0);
-      index_t steps = 0;
-      for (index_t done = 0, terms = plan.terms(); done < terms; at.next_row()) {
-        for (index_t i = 0, rows = 0; i < at.left_in_row(); i += rows, done += rows) {
-          rows = native ? std::min<index_t>(at.left_in_row() - i, 16) : 1;
-          const T* elements = view(buffer, origin + at.offset() + i * stride, count);
-          with.fold_columns({results, elements, rows, count, centers, identity}, stride);
-          if (++steps % steps_per_total != 0) continue;
-          std::transform(earlier, earlier + count, results, earlier, with.combine);
-          std::fill_n(results, count, identity);
-        }
-      }
-      if (steps >= steps_per_total) std::transform(earlier, earlier + count, results, results, with.combine);
-    }
-  };
-
-  const runtime::tensor* self_ = nullptr;
-  axes kept_, reduced_;
-};
-
-}  // namespace sheave::kernels
-
-// ---- sheave/kernels/portable/reduction.hpp
-
-#include <algorithm>
-#include <cstdint>
-#include <limits>
-#include <optional>
-#include <string_view>
-
-namespace sheave::portable {
-
-/// A way to reduce is a type with `apply(host, self, dims, keepdim, out)`. The kernels below differ in their
-/// signatures.
-namespace reducing {
-
-namespace fn = kernels::fn;
-using optional_dims = std::optional<int_list>;
-
-template <class Target, class T>
-[[gnu::noinline]] status fold_into(context& host, const tensor& self, optional_dims dims, bool keepdim, tensor& out,
-                                   const kernels::reducer<T>& with, T identity, bool averaged) {
-  kernels::reduction plan;
-  SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &out}));
-  SHEAVE_TRY(plan.plan(self, dims, keepdim, out));
-  plan.for_each_block<Target>(host, [&](index_t first, index_t count) {
-    T results[kernels::block_size<Target>];
-    plan.fold<Target>(host, with, identity, results, first, count);
-    if constexpr (std::floating_point<T>) {
-      const auto terms = static_cast<T>(plan.terms());
-      for (index_t i = 0; averaged && i < count; ++i) results[i] /= terms;
-    }
-    kernels::store_elements<Target>(kernels::element_at(out, first), out.type, results, count);
-  });
-  return {};
-}
-
-/// Any or all. Only whether an element is zero matters, which float tells for every dtype but float64.
-template <class Combine, int Identity>
-struct logical {
-  template <class Target>
-  static status apply(context& host, const tensor& self, optional_dims dims, bool keepdim, tensor& out) {
-    const dtype type = self.type != f64 && Target::has(f32) ? f32 : self.type;
-    return kernels::with_compute_type<Target>(type, [&]<class T>(T) {
-      return fold_into<Target, T>(host, self, dims, keepdim, out, kernels::reducer_of<Target, T, Combine, fn::nonzero>,
-                                  Identity, false);
-    });
-  }
-};
-
-using any = logical<fn::larger, 0>;
-using all = logical<fn::smaller, 1>;
-
-/// Elements are cast to the result's dtype first.
-template <class Combine, int Identity, class OnBools, bool Averaged = false>
-struct accumulation {
-  template <class Target>
-  static status apply(context& host, const tensor& self, optional_dims dims, bool keepdim, tensor& out) {
-    if constexpr (Target::has(boolean)) {
-      if (out.type == boolean) return OnBools::template apply<Target>(host, self, dims, keepdim, out);
-    }
-    return kernels::with_compute_type<Target>(out.type, [&]<class T>(T) {
-      return fold_into<Target, T>(host, self, dims, keepdim, out, kernels::reducer_of<Target, T, Combine>, Identity,
-                                  Averaged);
-    });
-  }
-};
-
-using sum = accumulation<fn::plus, 0, any>;
-using mean = accumulation<fn::plus, 0, any, true>;
-using product = accumulation<fn::times, 1, all>;
-
-template <bool Largest>
-struct extreme {
-  template <class Target>
-  static status apply(context& host, const tensor& self, optional_dims dims, bool keepdim, tensor& out) {
-    SHEAVE_TRY(kernels::with_compute_type<Target>(self.type, [&]<class T>(T) {
-      using limits = std::numeric_limits<T>;
-      constexpr T highest = limits::has_infinity ? limits::infinity() : limits::max();
-      constexpr T lowest = limits::has_infinity ? -limits::infinity() : limits::lowest();
-      using combine = std::conditional_t<Largest, fn::larger, fn::smaller>;
-      return fold_into<Target, T>(host, self, dims, keepdim, out, kernels::reducer_of<Target, T, combine>,
-                                  Largest ? lowest : highest, false);
-    }));
-    return self.numel() == 0 && out.numel() != 0 ? runtime::invalid("there is no element to pick") : status{};
-  }
-};
-
-struct squared_distance : kernels::map_function<2, kernels::domain::floats> {
-  template <class V>
-  SHEAVE_INLINE static V of(const V& x, const V& center) {
-    return (x - center) * (x - center);
-  }
-};
-
-/// In two passes, so that a large mean cancels nothing. `mean_out` may be null.
-template <class Target>
-[[gnu::noinline]] status variance(context& host, const tensor& self, optional_dims dims, double correction,
-                                  bool keepdim, tensor& out, tensor* mean_out) {
-  kernels::reduction plan;
-  SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &out, mean_out}));
-  SHEAVE_TRY(plan.plan(self, dims, keepdim, out));
-  if (mean_out != nullptr) SHEAVE_TRY(mean_out->resize(out.sizes));
-  return kernels::with_floating_type<Target>(self.type, [&]<class T>(T) {
-    const auto terms = static_cast<T>(plan.terms());
-    const T freedom = std::max<T>(terms - static_cast<T>(correction), 0);
-    plan.for_each_block<Target>(host, [&](index_t first, index_t count) {
-      T means[kernels::block_size<Target>];
-      T drifts[kernels::block_size<Target>];
-      T squares[kernels::block_size<Target>];
-      plan.fold<Target, T>(host, kernels::reducer_of<Target, T, fn::plus>, 0, means, first, count);
-      for (index_t i = 0; i < count; ++i) means[i] /= terms;
-      plan.fold<Target, T>(host, kernels::reducer_of<Target, T, fn::plus, squared_distance>, 0, squares, first, count,
-                           means);
-      // The distances from a rounded mean do not sum to zero, and what they do sum to corrects the squares.
-      plan.fold<Target, T>(host, kernels::reducer_of<Target, T, fn::plus, fn::minus>, 0, drifts, first, count, means);
-      for (index_t i = 0; i < count; ++i) {
-        squares[i] = fn::at_least<T>(squares[i] - drifts[i] * (drifts[i] / terms), 0) / freedom;
-      }
-      kernels::store_elements<Target>(kernels::element_at(out, first), out.type, squares, count);
-      if (mean_out != nullptr) {
-        kernels::store_elements<Target>(kernels::element_at(*mean_out, first), mean_out->type, means, count);
-      }
-    });
-    return status{};
-  });
-}
-
-}  // namespace reducing
-
-/// `Dtype` is `unused` where the schema has one, since `out` says the same.
-template <fixed_string Name, class Reducing, class... Dtype>
-struct over_dims {
-  static constexpr std::string_view name = joined<"aten::", Name>;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::optional<int_list> dim, bool keepdim, Dtype...,
-                    tensor& out) {
-    return Reducing::template apply<Target>(host, self, dim, keepdim, out);
-  }
-};
-
-template <fixed_string Name, class Reducing, class... Dtype>
-struct over_one_dim {
-  static constexpr std::string_view name = joined<"aten::", Name>;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::int64_t dim, bool keepdim, Dtype..., tensor& out) {
-    return Reducing::template apply<Target>(host, self, int_list{&dim, 1}, keepdim, out);
-  }
-};
-
-template <fixed_string Name, class Reducing, class... Dtype>
-struct over_everything {
-  static constexpr std::string_view name = joined<"aten::", Name>;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, Dtype..., tensor& out) {
-    return Reducing::template apply<Target>(host, self, {}, false, out);
-  }
-};
-
-struct any_dims {
-  static constexpr std::string_view name = "aten::any.dims_out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::optional<int_list> dim, bool keepdim, tensor& out) {
-    if (dim && dim->empty()) return kernels::map<Target, kernels::fn::nonzero>(host, {self}, out);
-    return reducing::any::apply<Target>(host, self, dim, keepdim, out);
-  }
-};
-
-/// `Correction` is an optional number, or the bool `unbiased`.
-template <fixed_string Name, class Correction>
-struct variance {
-  static constexpr std::string_view name = joined<"aten::", Name>;
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::optional<int_list> dim, Correction correction, bool keepdim,
-                    tensor& out) {
-    const auto lost = std::optional<number>(correction).value_or(1).template as<double>();
-    return reducing::variance<Target>(host, self, dim, lost, keepdim, out, nullptr);
-  }
-};
-
-struct var_mean {
-  static constexpr std::string_view name = "aten::var_mean.correction_out";
-
-  template <class Target>
-  static status run(context& host, const tensor& self, std::optional<int_list> dim, std::optional<number> correction,
-                    bool keepdim, tensor& out, tensor& mean) {
-    return reducing::variance<Target>(host, self, dim, correction.value_or(1).as<double>(), keepdim, out, &mean);
-  }
-};
-
-using reduction_kernels = kernel_list<
-    over_dims<"sum.IntList_out", reducing::sum, unused>, over_dims<"mean.out", reducing::mean, unused>,
-    over_everything<"mean.dtype_out", reducing::mean, unused>, over_one_dim<"prod.int_out", reducing::product, unused>,
-    over_everything<"prod.out", reducing::product, unused>, over_dims<"amax.out", reducing::extreme<true>>,
-    over_dims<"amin.out", reducing::extreme<false>>, over_everything<"max.unary_out", reducing::extreme<true>>,
-    over_everything<"min.unary_out", reducing::extreme<false>>, any_dims, over_one_dim<"any.out", reducing::any>,
-    over_everything<"any.all_out", reducing::any>, variance<"var.correction_out", std::optional<number>>,
-    variance<"var.out", bool>, var_mean>;
-
-}  // namespace sheave::portable
-
 // ---- sheave/kernels/portable/scan.hpp
 
 // Kernels that walk each line of a tensor in order: running totals, and the places of extremes.
@@ -9081,45 +9683,110 @@ struct log_sum_exp {
   }
 };
 
-/// PyTorch carries the total of floats in double.
-template <class Target, class T>
-using carried = std::conditional_t<std::floating_point<T> && Target::has(f64), double, T>;
+// A rule is what a scan knows of one line: a `value`, perhaps a `position`, and how a later element changes them.
 
-template <class Combine, class Total, class T>
-T advance(Total& total, T x, bool is_first) {
-  total = is_first ? Total{x} : Combine::of(total, Total{x});
-  return static_cast<T>(total);
-}
+template <class Combine, class Total>
+struct total {
+  static constexpr bool reports_each_step = true;
+  Total value;
 
-template <class Target, class Combine, class T>
-void scan_lines(context& host, const tensor& self, const kernels::lines& along, tensor& out) {
-  along.for_each<Target>(host, [&](index_t line) {
-    carried<Target, T> total = 0;
-    along.read<Target, T>(self, line, [&](const T* x, index_t first, index_t count) {
-      T results[kernels::block_size<Target>];
-      for (index_t i = 0; i < count; ++i) results[i] = advance<Combine>(total, x[i], first + i == 0);
-      along.write<Target>(out, line, results, first, count);
+  static total from(Total first) { return {first}; }
+  void advance(Total x, index_t /*step*/) { value = Combine::of(value, x); }
+};
+
+/// Of equal elements, one that is `Running` takes the last.
+template <bool Largest, bool Running, class T>
+struct extreme {
+  static constexpr bool reports_each_step = Running;
+  T value;
+  std::int64_t position;
+
+  static extreme from(T first) { return {first, 0}; }
+
+  void advance(T x, index_t step) {
+    if (Running ? !beats<Largest>(value, x) : beats<Largest>(x, value)) [[unlikely]]
+      *this = {x, step};
+  }
+};
+
+/// Follows a rule along each line, and reads memory in order whichever dimension that is.
+template <class Target, class T, class Rule>
+struct scan {
+  static constexpr index_t block = kernels::block_size<Target>;
+
+  const tensor& self;
+  const kernels::lines& along;
+  /// Either may be null.
+  const tensor *values, *positions;
+
+  status run(context& host) const {
+    kernels::parallel_for<Target>(
+        host.threads, along.length == 0 ? 0 : along.count(), along.length,
+        [this](index_t first, index_t last) { along.inner == 1 ? rows(first, last) : columns(first, last); });
+    return {};
+  }
+
+ private:
+  /// What the rule held at a block of neighbouring places.
+  struct reports {
+    T values[block];
+    std::int64_t positions[block];
+
+    void set(index_t slot, const Rule& state) {
+      values[slot] = static_cast<T>(state.value);
+      if constexpr (requires { state.position; }) positions[slot] = state.position;
+    }
+  };
+
+  void store(const reports& found, index_t first, index_t count) const {
+    if (values != nullptr)
+      kernels::store_elements<Target>(kernels::element_at(*values, first), values->type, found.values, count);
+    if (positions != nullptr) std::copy_n(found.positions, count, positions->as<std::int64_t>() + first);
+  }
+
+  /// Lines that follow one another are read as one, so that short ones share a block.
+  void rows(index_t line, index_t last) const {
+    const index_t length = along.length;
+    const index_t origin = line * length;
+    Rule unfinished{};
+    kernels::read_run<Target, T>(self, {origin, (last - line) * length}, [&](const T* x, index_t count, index_t done) {
+      reports found;
+      Rule state = unfinished;
+      index_t finished = 0;
+      for (index_t i = 0, start = -(done % length); i < count; start += length) {
+        if (i == start) {
+          state = Rule::from(x[i]);
+          if (Rule::reports_each_step) found.set(i, state);
+          ++i;
+        }
+        for (const index_t end = std::min(count, start + length); i < end; ++i) {
+          state.advance(x[i], i - start);
+          if (Rule::reports_each_step) found.set(i, state);
+        }
+        if (!Rule::reports_each_step && i == start + length) found.set(finished++, state);
+      }
+      unfinished = state;
+      Rule::reports_each_step ? store(found, origin + done, count) : store(found, (origin + done) / length, finished);
     });
-  });
-}
+  }
 
-/// Lines that lie side by side advance together, so that memory is read in order.
-template <class Target, class Combine, class T>
-void scan_columns(context& host, const tensor& self, const kernels::lines& along, tensor& out) {
-  const index_t lines = along.length == 0 ? 0 : along.count();
-  kernels::parallel_for<Target>(host.threads, lines, along.length, [&](index_t line, index_t last) {
-    carried<Target, T> totals[kernels::block_size<Target>];
-    T row[kernels::block_size<Target>];
+  /// Lines that lie side by side advance together.
+  void columns(index_t line, index_t last) const {
+    Rule states[block];
+    reports found;
     for (index_t count = 0; line < last; line += count) {
-      count = std::min({kernels::block_size<Target>, last - line, along.inner - line % along.inner});
-      for (index_t step = 0, at = along.start(line, along.length); step < along.length; ++step, at += along.inner) {
-        const T* x = kernels::view_elements<Target>(row, kernels::element_at(self, at), self.type, count);
-        for (index_t i = 0; i < count; ++i) row[i] = advance<Combine>(totals[i], x[i], step == 0);
-        kernels::store_elements<Target>(kernels::element_at(out, at), out.type, row, count);
+      count = std::min({block, last - line, along.inner - line % along.inner});
+      for (index_t step = 0, at = along[line].first; step < along.length; ++step, at += along.inner) {
+        const T* x = kernels::view_elements<Target>(found.values, kernels::element_at(self, at), self.type, count);
+        for (index_t i = 0; i < count && step == 0; ++i) states[i] = Rule::from(x[i]);
+        for (index_t i = 0; i < count && step != 0; ++i) states[i].advance(x[i], step);
+        if (!Rule::reports_each_step && step + 1 < along.length) continue;
+        for (index_t i = 0; i < count; ++i) found.set(i, states[i]);
+        store(found, Rule::reports_each_step ? at : line, count);
       }
     }
-  });
-}
+  }
+};
 
 /// `values` may be null.
 template <class Target, bool Largest>
@@ -9139,22 +9806,7 @@ template <class Target, bool Largest>
   if (values != nullptr) SHEAVE_TRY(values->resize(shape));
   SHEAVE_TRY(positions.resize(shape));
   return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) {
-    along.for_each<Target>(host, [&](index_t line) {
-      T best{};
-      index_t position = 0;
-      along.read<Target, T>(self, line, [&](const T* x, index_t first, index_t count) {
-        if (first == 0) best = x[0];
-        for (index_t i = 0; i < count; ++i) {
-          if (beats<Largest>(x[i], best)) [[unlikely]] {
-            best = x[i];
-            position = first + i;
-          }
-        }
-      });
-      if (values != nullptr) kernels::store_element<Target>(*values, line, best);
-      positions.as<std::int64_t>()[line] = position;
-    });
-    return status{};
+    return scan<Target, T, extreme<Largest, false, T>>{self, along, values, &positions}.run(host);
   });
 }
 
@@ -9172,12 +9824,9 @@ struct running_total {
     SHEAVE_TRY(along.of(self, dim));
     SHEAVE_TRY(out.resize(self.sizes));
     const auto scan = [&]<class T>(T) {
-      if (Target::tuned_for_speed && along.inner > 1) {
-        scanning::scan_columns<Target, Combine, T>(host, self, along, out);
-      } else {
-        scanning::scan_lines<Target, Combine, T>(host, self, along, out);
-      }
-      return status{};
+      // PyTorch carries the total of floats in double.
+      using carried = std::conditional_t<std::floating_point<T> && Target::has(f64), double, T>;
+      return scanning::scan<Target, T, scanning::total<Combine, carried>>{self, along, &out, nullptr}.run(host);
     };
     if constexpr (std::same_as<Combine, scanning::log_sum_exp>) {
       return kernels::with_floating_type<Target>(out.type, scan);
@@ -9187,7 +9836,6 @@ struct running_total {
   }
 };
 
-/// Of equal elements it takes the last.
 template <fixed_string Name, bool Largest>
 struct running_extreme {
   static constexpr std::string_view name = joined<"aten::", Name, ".out">;
@@ -9195,30 +9843,13 @@ struct running_extreme {
   template <class Target>
   static status run(context& host, const tensor& self, std::int64_t dim, tensor& values, tensor& indices) {
     kernels::lines along;
-    SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &values, &indices}));
+    SHEAVE_TRY(kernels::check_dtypes<Target>({&self, &values}));
+    if (indices.type != i64) return runtime::invalid("the indices must be int64");
     SHEAVE_TRY(along.of(self, dim));
     SHEAVE_TRY(values.resize(self.sizes));
     SHEAVE_TRY(indices.resize(self.sizes));
     return kernels::with_compute_type<Target>(self.type, [&]<class T>(T) {
-      along.for_each<Target>(host, [&](index_t line) {
-        T best{};
-        std::int64_t position = 0;
-        along.read<Target, T>(self, line, [&](const T* x, index_t first, index_t count) {
-          T bests[kernels::block_size<Target>];
-          std::int64_t positions[kernels::block_size<Target>];
-          for (index_t i = 0; i < count; ++i) {
-            if (first + i == 0 || !scanning::beats<Largest>(best, x[i])) {
-              best = x[i];
-              position = first + i;
-            }
-            bests[i] = best;
-            positions[i] = position;
-          }
-          along.write<Target>(values, line, bests, first, count);
-          along.write<Target>(indices, line, positions, first, count);
-        });
-      });
-      return status{};
+      return scanning::scan<Target, T, scanning::extreme<Largest, true, T>>{self, along, &values, &indices}.run(host);
     });
   }
 };
@@ -9425,7 +10056,7 @@ using size_kernels = runtime::kernel_list<
 
 // ---- sheave/kernels/sort.hpp
 
-// Sorting without memory of its own: the work is done in the int64 tensor that receives the positions.
+// Sorting without memory of its own: the work is done on the stack, or in the int64 tensor that receives the positions.
 
 #include <algorithm>
 #include <bit>
@@ -9465,61 +10096,156 @@ struct strided_slots {
   using pointer = std::int64_t*;
   using reference = std::int64_t&;
 
-  std::int64_t* base;
+  std::int64_t* at;
   index_t stride;
-  index_t place = 0;
 
-  reference operator*() const { return base[place * stride]; }
-  reference operator[](index_t n) const { return *(*this + n); }
-  strided_slots& operator+=(index_t n) { return place += n, *this; }
+  reference operator*() const { return *at; }
+  reference operator[](index_t n) const { return at[n * stride]; }
+  strided_slots& operator+=(index_t n) { return *this = *this + n; }
   strided_slots& operator-=(index_t n) { return *this += -n; }
   strided_slots& operator++() { return *this += 1; }
   strided_slots& operator--() { return *this -= 1; }
   strided_slots operator++(int) { return std::exchange(*this, *this + 1); }
   strided_slots operator--(int) { return std::exchange(*this, *this - 1); }
-  strided_slots operator+(index_t n) const { return {base, stride, place + n}; }
+  strided_slots operator+(index_t n) const { return {at + n * stride, stride}; }
   strided_slots operator-(index_t n) const { return *this + -n; }
-  index_t operator-(const strided_slots& other) const { return place - other.place; }
-  bool operator==(const strided_slots& other) const { return place == other.place; }
-  auto operator<=>(const strided_slots& other) const { return place <=> other.place; }
+  index_t operator-(const strided_slots& other) const { return (at - other.at) / stride; }
+  bool operator==(const strided_slots& other) const { return at == other.at; }
+  auto operator<=>(const strided_slots& other) const { return at <=> other.at; }
 };
 
-/// Leaves the `wanted` least of `entry(0)` to `entry(length - 1)` in `slots`, in order.
-template <class Entry, class Less>
-void keep_least(strided_slots slots, index_t wanted, index_t length, const Entry& entry, const Less& less) {
-  for (index_t i = 0; i < wanted; ++i) slots[i] = entry(i);
-  if (wanted < length) std::make_heap(slots, slots + wanted, less);
-  for (index_t i = wanted; i < length; ++i) {
-    const std::int64_t candidate = entry(i);
-    if (!less(candidate, *slots)) continue;
-    std::pop_heap(slots, slots + wanted, less);
-    slots[wanted - 1] = candidate;
-    std::push_heap(slots, slots + wanted, less);
+/// Swaps them unless they are in order, without a branch.
+template <class Less>
+SHEAVE_INLINE inline void order(std::int64_t& a, std::int64_t& b, const Less& less) {
+  const std::int64_t first = a;
+  const std::int64_t second = b;
+  const std::int64_t difference = (first ^ second) & -static_cast<std::int64_t>(less(second, first));
+  a = first ^ difference;
+  b = second ^ difference;
+}
+
+/// Returns where the middle of three entries lands, with the lesser ones before it.
+template <class Less>
+index_t partition(strided_slots slots, index_t count, const Less& less) {
+  std::int64_t& middle = slots[count / 2];
+  order(slots[count / 4], middle, less);
+  order(middle, slots[count / 4 * 3], less);
+  order(slots[count / 4], middle, less);
+  const std::int64_t pivot = std::exchange(middle, slots[0]);
+  std::int64_t* gap = slots.at;
+  std::int64_t* low = slots.at;
+  for (const std::int64_t* last = &slots[count - 1]; gap != last; gap += slots.stride) {
+    const std::int64_t entry = gap[slots.stride];
+    *gap = *low;
+    *low = entry;
+    low += less(entry, pivot) * slots.stride;
   }
-  std::sort(slots, slots + wanted, less);
+  *gap = *low;
+  *low = pivot;
+  return strided_slots{low, slots.stride} - slots;
+}
+
+/// Gives the slots from `first` to `end` what a sort of these distinct entries would, and those before them the lesser
+/// ones. A quicksort whose comparisons steer no branch is three times as fast as `std::sort` on random entries.
+template <class Less>
+void sort_part(strided_slots slots, index_t count, index_t first, index_t end, const Less& less, int patience = 48) {
+  while (count > 12) {
+    if (patience-- == 0) {
+      std::make_heap(slots, slots + count, less);
+      return std::sort_heap(slots, slots + count, less);
+    }
+    const index_t low = partition(slots, count, less);
+    if (first < low) sort_part(slots, low, first, end, less, patience);
+    if (end <= low + 1) return;
+    slots += low + 1;
+    count -= low + 1;
+    first -= low + 1;
+    end -= low + 1;
+  }
+  for (index_t sorted = 1; sorted < count; ++sorted) {
+    std::int64_t carried = slots[sorted];
+    for (index_t i = 0; i < sorted; ++i) order(slots[i], carried, less);
+    slots[sorted] = carried;
+  }
+}
+
+/// Leaves the `wanted` least entries of a line in `slots`, in order. `entry(element, position)` makes one.
+template <class Target, class T, class Entry, class Less>
+void keep_least(const runtime::tensor& self, run line, strided_slots slots, index_t wanted, const Entry& entry,
+                const Less& less) {
+  constexpr index_t room = 4 * block_size<Target>;
+  std::int64_t stack[room];
+  const bool on_stack = std::min(line.count, 2 * wanted) <= room;
+  const strided_slots held = on_stack ? strided_slots{stack, 1} : slots;
+  const index_t capacity = on_stack ? std::min(std::max<index_t>(2 * wanted, 24), line.count) : wanted;
+  index_t size = 0;
+  // Once the room is full, only entries below the worst of those wanted are let in.
+  std::int64_t worst = 0;
+  const auto make_room = [&] {
+    sort_part(held, size, wanted - 1, wanted, less);
+    worst = held[wanted - 1];
+    size = wanted;
+  };
+  read_run<Target, T>(self, line, [&](const T* x, index_t count, index_t done) {
+    index_t i = 0;
+    for (; i < count && done + i < capacity; ++i) held[done + i] = entry(x[i], done + i);
+    if (i < count && done + i == capacity) {
+      size = capacity;
+      on_stack ? make_room() : std::make_heap(held, held + wanted, less);
+    }
+    for (; i < count && !on_stack; ++i) {
+      if (!less(entry(x[i], done + i), *held)) continue;
+      std::pop_heap(held, held + wanted, less);
+      held[wanted - 1] = entry(x[i], done + i);
+      std::push_heap(held, held + wanted, less);
+    }
+    while (i < count) {
+      index_t next = size;
+      for (const std::int64_t bound = worst; i < count && next < capacity; ++i) {
+        stack[next] = entry(x[i], done + i);
+        next += less(stack[next], bound) ? 1 : 0;
+      }
+      if ((size = next) == capacity) make_room();
+    }
+  });
+  sort_part(held, size == 0 ? capacity : size, 0, wanted, less);
+  if (on_stack) std::copy_n(stack, wanted, slots);
+}
+
+/// Whether each key of the line fits in 32 bits.
+template <class Target, class T>
+bool has_short_keys(const runtime::tensor& self, run line) {
+  if (size_of(self.type) <= 4 || !std::integral<T>) return size_of(self.type) <= 4;
+  std::uint64_t spread = 0;
+  read_run<Target, T>(self, line, [&spread](const T* x, index_t count, index_t) {
+    for (index_t i = 0; i < count; ++i) spread |= static_cast<std::uint64_t>(sort_key(x[i])) + 0x80000000;
+  });
+  return spread >> 32 == 0;
 }
 
 template <class Target, class T>
-void sort_line(const runtime::tensor& self, const lines& along, index_t line, index_t wanted, bool descending,
+void sort_line(const runtime::tensor& self, const lines& along, index_t number, index_t wanted, bool descending,
                runtime::tensor& values, runtime::tensor& positions) {
-  const index_t from = along.start(line, along.length);
-  const index_t to = along.start(line, wanted);
+  const run line = along[number];
+  const index_t to = along.start(number, wanted);
   const strided_slots slots{positions.as<std::int64_t>() + to, along.inner};
   const auto element = [&](std::int64_t i) {
-    return load_element<Target, T>(self, from + static_cast<index_t>(i) * along.inner);
+    return load_element<Target, T>(self, line.first + static_cast<index_t>(i) * line.stride);
   };
-  const auto key = [&, flip = descending ? -1 : 0](std::int64_t i) { return sort_key(element(i)) ^ flip; };
-  // A key of 32 bits shares its slot with the position, which also breaks ties. A wider one is looked up.
-  constexpr std::int64_t low_bits = 0xffffffff;
-  const bool packed = size_of(self.type) <= 4 && along.length <= low_bits;
-  if (packed) {
-    keep_least(slots, wanted, along.length, [&](index_t i) { return key(i) << 32 | i; }, std::less<>{});
-  } else {
-    keep_least(slots, wanted, along.length, std::identity{},
-               [&](std::int64_t a, std::int64_t b) { return std::pair(key(a), a) < std::pair(key(b), b); });
+  const auto key = [flip = descending ? -1 : 0](T x) { return sort_key(x) ^ flip; };
+  // A short key shares its slot with the position, which also breaks ties. A longer one is looked up.
+  if (has_short_keys<Target, T>(self, line)) {
+    keep_least<Target, T>(self, line, slots, wanted, [key](T x, index_t i) { return key(x) << 32 | i; }, std::less<>{});
+  } else if constexpr (sizeof(T) == 8) {
+    const auto less = [&](std::int64_t a, std::int64_t b) {
+      const std::int64_t left = key(element(a));
+      const std::int64_t right = key(element(b));
+      return left == right ? a < b : left < right;
+    };
+    keep_least<Target, T>(self, line, slots, wanted, [](T, index_t i) { return i; }, less);
   }
   for (index_t i = 0; i < wanted; ++i) {
-    if (packed) slots[i] &= low_bits;
+    slots[i] &= 0xffffffff;
     store_element<Target>(values, to + i * along.inner, element(slots[i]));
   }
 }
@@ -9609,28 +10335,50 @@ struct searchsorted {
     }
     SHEAVE_TRY(out.resize(self.sizes));
     right = right || side == "right";
-    const index_t length = sequence.sizes.back();
     const dtype common = promotion().tensor(sequence.type, 1).tensor(self.type, self.rank()).result();
+    const index_t sharing = shared ? self.numel() : self.sizes.back();
+    const index_t length = sequence.sizes.back();
     return kernels::with_compute_type<Target>(common, [&]<class T>(T) {
       kernels::parallel_for<Target>(host.threads, self.numel(), 16, [&](index_t first, index_t last) {
-        for (index_t i = first; i < last; ++i) {
-          const T x = kernels::load_element<Target, T>(self, i);
-          const index_t origin = shared ? 0 : i / self.sizes.back() * length;
-          index_t low = 0;
-          for (index_t high = length; low < high;) {
-            const index_t middle = low + (high - low) / 2;
-            const std::int64_t place = sorter == nullptr ? middle : sorter->as<std::int64_t>()[origin + middle];
-            const auto inside = static_cast<index_t>(std::clamp<std::int64_t>(place, 0, length - 1));
-            const T bound = kernels::load_element<Target, T>(sequence, origin + inside);
-            const bool before = right ? bound > x : bound >= x;
-            high = before ? middle : high;
-            low = before ? low : middle + 1;
-          }
-          kernels::store_element<Target, std::int64_t>(out, i, low);
+        for (index_t count = 0; first < last; first += count) {
+          count = std::min({kernels::block_size<Target>, last - first, sharing - first % sharing});
+          T x[kernels::block_size<Target>];
+          std::int64_t places[kernels::block_size<Target>];
+          kernels::load_elements<Target>(x, kernels::element_at(self, first), self.type, count);
+          if (self.type != common) kernels::round_elements<Target>(x, common, count);
+          const index_t origin = first / sharing * length;
+          const std::int64_t* order = sorter != nullptr ? sorter->as<std::int64_t>() + origin : nullptr;
+          kernels::with_reader<Target, T>(sequence, [&](const auto read) {
+            bisect<Target>(x, count, length, right, places, [=](index_t place) {
+              if (order != nullptr) place = static_cast<index_t>(std::clamp<std::int64_t>(order[place], 0, length - 1));
+              return read(origin + place);
+            });
+          });
+          kernels::store_elements<Target>(kernels::element_at(out, first), out.type, places, count);
         }
       });
       return status{};
     });
+  }
+
+ private:
+  /// A block of searches take their steps by turns, so that none waits on its loads.
+  template <class Target, class T, class Bound>
+  static void bisect(const T* x, index_t count, index_t length, bool right, std::int64_t* lows, const Bound& bound_at) {
+    index_t spans[kernels::block_size<Target>];
+    std::fill_n(lows, count, 0);
+    std::fill_n(spans, count, length);
+    for (index_t longest = length; longest > 0; longest /= 2) {
+      for (index_t i = 0; i < count; ++i) {
+        const index_t half = spans[i] / 2;
+        const T bound = bound_at(std::min(static_cast<index_t>(lows[i]) + half, length - 1));
+        const index_t beyond = -static_cast<index_t>(right ? !(bound > x[i]) : !(bound >= x[i]));
+        const index_t rest = spans[i] - half;
+        const index_t probed = std::min<index_t>(rest, 1);
+        lows[i] += (half + probed) & beyond;
+        spans[i] = half + ((rest - probed - half) & beyond);
+      }
+    }
   }
 };
 
@@ -9719,6 +10467,13 @@ class arena {
         take_bytes(count < too_much / sizeof(T) ? std::uint64_t{count} * sizeof(T) : too_much, alignof(T));
     for (std::size_t i = 0; bytes != nullptr && i < count; ++i) ::new (bytes + i * sizeof(T)) T();
     return reinterpret_cast<T*>(bytes);
+  }
+
+  /// The same, and empty when the bytes have run out.
+  template <class T>
+  std::span<T> take_span(std::size_t count) {
+    T* first = take<T>(count);
+    return {first, first != nullptr ? count : 0};
   }
 
   /// The bytes asked for so far, granted or not.
@@ -10155,6 +10910,28 @@ class backend {
 
  protected:
   ~backend() = default;
+};
+
+}  // namespace sheave::runtime
+
+// ---- sheave/runtime/environment.hpp
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace sheave::runtime {
+
+/// What a host provides to a method. There is no global registry: a method sees these and nothing else.
+struct environment {
+  kernel_table kernels = {};
+  std::span<backend* const> backends = {};
+  /// The most threads that a call will bring.
+  std::size_t threads = 1;
+  /// Weights that are kept outside the program.
+  const data_map* external_data = nullptr;
+  /// A method that needs a larger arena is refused.
+  std::uint64_t max_arena_bytes = std::uint64_t{256} << 30;
 };
 
 }  // namespace sheave::runtime
@@ -10612,11 +11389,17 @@ enum class formula_op : std::uint8_t {
   /// The bounds are not NaN.
   clamp,
   select,
+  /// From `a` toward `b` by the share `c`.
+  lerp,
+  // One operand.
+  exp2,
 };
 
-inline constexpr std::size_t formula_op_count = static_cast<std::size_t>(formula_op::select) + 1;
+inline constexpr std::size_t formula_op_count = static_cast<std::size_t>(formula_op::exp2) + 1;
 
-constexpr std::size_t arity_of(formula_op op) { return op < formula_op::add ? 1 : op < formula_op::clamp ? 2 : 3; }
+constexpr std::size_t arity_of(formula_op op) {
+  return op < formula_op::add || op == formula_op::exp2 ? 1 : op < formula_op::clamp ? 2 : 3;
+}
 
 /// Operands are numbered: first the inputs, then the temporaries, then the literals.
 struct formula {
@@ -10668,7 +11451,8 @@ namespace sheave::cpu_blob {
 
 inline constexpr std::string_view backend_name = "cpu";
 inline constexpr char identifier[] = "SHCP";
-inline constexpr std::uint32_t current_version = 1;
+/// Version 2 has more `formula_op`s. A blob of version 1 means the same in both.
+inline constexpr std::uint32_t current_version = 2;
 
 /// The last three may be written.
 enum class buffer_kind : std::uint8_t { input, constant, output, scratch, state };
@@ -11089,6 +11873,9 @@ SHEAVE_INLINE inline simd::floats<Isa> apply_to_vector(const simd::floats<Isa>& 
   if constexpr (Op == formula_op::equal) return select(equal(a, b), vector(1.0F), 0.0F);
   if constexpr (Op == formula_op::clamp) return clamp(a, b, c);
   if constexpr (Op == formula_op::select) return select(equal(a, 0.0F), c, b);
+  // Measured from the nearer end, so that a share of 1 gives `b` exactly.
+  if constexpr (Op == formula_op::lerp) return select(abs(c) < 0.5F, fma(c, b - a, a), fma(c - 1.0F, b - a, b));
+  if constexpr (Op == formula_op::exp2) return precise_exp2(a);
 }
 
 template <formula_op Op, class Isa>
@@ -11151,7 +11938,6 @@ inline constexpr auto instruction_table = []<std::size_t... Op>(std::index_seque
 // What the lowering has to know of the engines: the variants that a blob names by number, and the largest sizes whose
 // tables fit a workspace.
 
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -11188,8 +11974,10 @@ struct weight_balance {
 };
 
 /// Within a factor of 1.5 of the square root of a normal number.
-constexpr float root_as_power_of_two(float x) {
-  return std::bit_cast<float>(((std::bit_cast<std::uint32_t>(x) >> 23 & 0xffU) + 128) / 2 << 23);
+template <class Isa>
+SHEAVE_INLINE inline simd::floats<Isa> root_as_power_of_two(const simd::floats<Isa>& x) {
+  const auto exponent = reinterpret_cast<typename Isa::integers>(x.raw) >> 23 & 0xff;
+  return simd::floats<Isa>::from_bits((exponent + 128) >> 1 << 23);
 }
 
 }  // namespace sheave::kernels::tuned
@@ -11247,6 +12035,13 @@ struct workers {
   }
 };
 
+/// Or else the columns. Threads that share out a product's rows each read all of the weights, and otherwise all of the
+/// input.
+constexpr bool shares_out_rows(index_t rows, index_t columns, index_t threads) {
+  const index_t strips = ceil_div(columns, strip_width);
+  return rows >= columns || rows >= 48 * threads || (strips < 4 * threads && strips % threads != 0);
+}
+
 /// `total` items in `parts` runs that differ by at most one `unit`.
 struct even_split {
   index_t total;
@@ -11297,6 +12092,13 @@ struct epilogue {
     return addend != nullptr ? addend + (out - origin) : nullptr;
   }
 
+  /// Does what comes between the bias and the chain, for one register of results.
+  template <class Isa, class Count>
+  SHEAVE_INLINE void store(const simd::floats<Isa>& sum, float* out, Count count) const {
+    const auto total = addend != nullptr ? sum + simd::floats<Isa>::load(addend + (out - origin), count) : sum;
+    clamp(total, floor, ceiling).store(out, count);
+  }
+
   /// Runs the chain in place on a block that starts at `column`.
   void finish(const block_result& block, index_t column) const {
     if (!chain.code.empty()) run_chain(block, column);
@@ -11328,8 +12130,14 @@ struct epilogue {
 // ---- sheave/kernels/tuned/packed_weights.hpp
 
 #include <cstddef>
+#include <span>
 
 namespace sheave::kernels::tuned {
+
+/// The depth of one pass over a strip, which keeps the strip in the second-level cache.
+inline constexpr index_t pass_depth = 1024;
+/// The start of a workspace, where weights are widened or rearranged.
+inline constexpr index_t widening_floats = pass_depth * strip_width;
 
 /// A matrix as (panel, depth, 16 columns), in float or either half. Every instruction set reads this one layout.
 struct packed_weights {
@@ -11351,6 +12159,12 @@ struct packed_weights {
     return static_cast<const std::byte*>(data) + bytes_of(column * depth + k * panel_width);
   }
 
+  /// What lies past some columns, and is as large as they are. Past the last it is the next step's weights.
+  [[nodiscard]] std::span<const std::byte> after(index_t column, index_t count) const {
+    count = round_up(count, panel_width);
+    return {at(0, column + count), static_cast<std::size_t>(bytes_of(depth * count))};
+  }
+
   /// `count` floats of one panel, from row `k` on: where they lie, or widened into `room`.
   [[nodiscard]] const float* floats_at(index_t k, index_t column, index_t count, float* room) const {
     return view_elements<runtime::hosted_target>(room, at(k, column), type, count);
@@ -11359,6 +12173,84 @@ struct packed_weights {
   /// The matrix of the same size that follows `count` others.
   [[nodiscard]] packed_weights group(index_t count) const {
     return {at(0, count * round_up(columns, panel_width)), type, depth, columns, balance};
+  }
+};
+
+}  // namespace sheave::kernels::tuned
+
+// ---- sheave/kernels/tuned/narrow_product.hpp
+
+// Products with too few columns to fill a register, as a network's last convolution has when it draws a picture. The
+// registers run along the depth instead.
+
+#include <algorithm>
+
+namespace sheave::kernels::tuned {
+
+class narrow_product {
+ public:
+  static constexpr index_t most_columns = 6;
+
+  /// Whether there are enough rows to repay rearranging the weights, and enough depth to repay summing the lanes.
+  static bool suits(const block_product& job, const packed_weights& weights) {
+    return job.columns <= most_columns && job.rows >= 24 && job.depth >= panel_width && weights.depth >= 64 &&
+           weights.balance == nullptr && tile_columns * weights.depth <= widening_floats;
+  }
+
+  /// `job` lies within the panel that starts at `column`. `room` has `widening_floats`.
+  static void multiply(const block_product& job, const packed_weights& weights, index_t column, float* room) {
+    for (index_t first = 0; first < job.columns; first += tile_columns) {
+      // Columns past the last are still within the panel, and their sums are dropped.
+      for (index_t i = 0; i < tile_columns; ++i) {
+        load_elements<runtime::hosted_target>(room + i * weights.depth,
+                                              weights.at(0, column) + weights.bytes_of(first + i), weights.type,
+                                              weights.depth, panel_width);
+      }
+      sweep(job, room, weights.depth, first);
+    }
+  }
+
+ private:
+  static constexpr int tile_rows = 4;
+  static constexpr int tile_columns = 3;
+
+  [[gnu::noinline]] static void sweep(const block_product& given, const float* columns, index_t depth, index_t first) {
+    simd::dispatch([&]<class Isa>(Isa) SHEAVE_INLINE {
+      using vector = simd::floats<Isa>;
+      const block_product job = given;
+      for (index_t row = 0; row < job.rows; row += tile_rows) {
+        vector sums[tile_columns][tile_rows];
+        SHEAVE_UNROLL for (int i = 0; i < tile_columns * tile_rows; ++i) sums[i / tile_rows][i % tile_rows] = 0.0F;
+        for (index_t tap = 0; tap < std::ssize(job.taps); ++tap) {
+          const float* rows[tile_rows];
+          SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) rows[r] = job.row_at(std::min(row + r, job.rows - 1), tap);
+          simd::for_each_vector<Isa>(job.depth, [&](index_t k, auto count) SHEAVE_INLINE {
+            vector weights[tile_columns];
+            SHEAVE_UNROLL for (int c = 0; c < tile_columns; ++c) {
+              weights[c] = vector::load(columns + c * depth + tap * job.depth + k, count).pinned();
+            }
+            SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
+              const vector input = vector::load(rows[r] + k, count).pinned();
+              SHEAVE_UNROLL for (int c = 0; c < tile_columns; ++c) sums[c][r] = fma(input, weights[c], sums[c][r]);
+            }
+          });
+        }
+        SHEAVE_UNROLL for (int c = 0; c < tile_columns; ++c) {
+          if (first + c < job.columns) store(job, row, first + c, vector::sums_of(sums[c]));
+        }
+      }
+    });
+  }
+
+  /// Down one column.
+  template <class Vector>
+  SHEAVE_INLINE static void store(const block_product& job, index_t row, index_t column, Vector sums) {
+    const index_t rows = std::min<index_t>(tile_rows, job.rows - row);
+    if (job.bias != nullptr) sums += job.bias[column];
+    for (index_t r = 0; r < rows && job.addend != nullptr; ++r)
+      sums.raw[r] += job.addend[(row + r) * job.addend_stride + column];
+    sums = clamp(sums, job.floor, job.ceiling);
+    for (index_t r = 0; r < rows; ++r) job.c[(row + r) * job.c_stride + column] = sums.raw[r];
   }
 };
 
@@ -11403,7 +12295,7 @@ class paired_rows {
  public:
   static constexpr index_t tile_rows = 10;
   static constexpr index_t tile_columns = 2 * panel_width;
-  static constexpr index_t most_rows = 1024;
+  static constexpr index_t most_rows = 1020;
   /// Of a workspace, at its end.
   static constexpr index_t room_floats = workspace_floats - shared_workspace_floats;
 
@@ -11429,11 +12321,8 @@ class paired_rows {
     if (std::exchange(header_->band, band) == band) return;
     paired_isa::enter([&](paired_isa) SHEAVE_INLINE {
       for (index_t row = 0; row < job.rows; row += tile_rows) {
-        const index_t rows = std::min(tile_rows, job.rows - row);
-        bool sound = true;
-        for (index_t i = 0; i < rows; ++i) sound = measure_row(job, row + i) && sound;
-        for (index_t i = 0; i < rows && sound; ++i) copy_row(job, row + i);
-        header_->is_sound[row / tile_rows] = sound;
+        header_->is_sound[row / tile_rows] = measure_tile(job, row);
+        copy_tile(job, row);
       }
     });
   }
@@ -11445,9 +12334,9 @@ class paired_rows {
       return std::array{&paired_rows::multiply_tile<Rows + 1>...};
     }(std::make_index_sequence<tile_rows>{});
     const index_t steps = ceil_div(strip.rows, tile_rows) * ceil_div(strip.columns, tile_columns) * weights_.depth / 2;
-    const index_t ahead = weights_.bytes_of(weights_.depth * strip.columns);
-    prefetcher upcoming{reinterpret_cast<std::uintptr_t>(weights_.at(0, column + round_up(strip.columns, panel_width))),
-                        static_cast<std::uintptr_t>(std::min<index_t>(64, ceil_div(ahead, steps)))};
+    prefetcher upcoming{
+        reinterpret_cast<std::uintptr_t>(strip.upcoming.data()),
+        static_cast<std::uintptr_t>(std::min<index_t>(64, ceil_div(std::ssize(strip.upcoming), steps)))};
     for (index_t row = 0; row < strip.rows; row += tile_rows) {
       const index_t rows = std::min(tile_rows, strip.rows - row);
       if (!header_->is_sound[row / tile_rows]) {
@@ -11465,7 +12354,7 @@ class paired_rows {
 
   struct header {
     index_t band;
-    std::array<bool, most_rows / tile_rows + 1> is_sound;
+    std::array<bool, most_rows / tile_rows> is_sound;
     /// What undoes each row's scaling, and the sum of its scaled neighbours' products.
     std::array<float, most_rows> scales;
     std::array<float, most_rows> corrections;
@@ -11480,45 +12369,60 @@ class paired_rows {
 
   static constexpr bool is_paired(int row, int column) { return (2 * row + column) % 5 % 2 == 0; }
 
-  /// Calls `visit(k, elements, count)` along a row.
+  /// Calls `visit(k, count, elements)` along the rows of a tile. A short tile repeats its last row.
   template <class Visit>
-  SHEAVE_INLINE static void for_each_run(const block_product& job, index_t row, const Visit& visit) {
+  SHEAVE_INLINE static void for_each_run(const block_product& job, index_t first, const Visit& visit) {
+    const index_t depth = job.depth;
     for (index_t tap = 0; tap < std::ssize(job.taps); ++tap) {
-      const float* start =
-          job.a_rows != nullptr ? job.a_rows[tap * job.a_rows_per_tap + row] : job.a + row * job.a_stride;
-      simd::for_each_vector<paired_isa>(job.depth, [&](index_t i, auto count) SHEAVE_INLINE {
-        visit(tap * job.depth + i, vector::load(start + job.taps[tap] + i, count), count);
-      });
+      const float* rows[tile_rows];
+      SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) rows[r] = job.row_at(std::min(first + r, job.rows - 1), tap);
+      for (index_t i = 0; i < depth; i += panel_width) {
+        const index_t count = std::min(panel_width, depth - i);
+        visit(tap * depth + i, count, [&](int r) SHEAVE_INLINE { return vector::load(rows[r] + i, count); });
+      }
     }
   }
 
-  /// The error is relative to the row's norm. That is fair to the outputs unless most of the norm meets small weights.
-  SHEAVE_INLINE bool measure_row(const block_product& job, index_t row) const {
+  /// The error is relative to a row's norm. That is fair to the outputs unless most of the norm meets small weights.
+  SHEAVE_INLINE bool measure_tile(const block_product& job, index_t row) const {
     const float* energies = weights_.balance + weights_.balance_layout().energies();
-    std::array<vector, 2> squares{0.0F, 0.0F};
-    std::array<vector, 2> weighted{0.0F, 0.0F};
-    for_each_run(job, row, [&](index_t k, const vector& x, auto count) SHEAVE_INLINE {
-      const vector square = x * x;
-      // Two sums by turns, so that neither waits for its last addition.
-      squares = {squares[1], squares[0] + square};
-      weighted = {weighted[1], fma(square, vector::load(energies + k, count), weighted[0])};
+    vector squares[tile_rows];
+    vector weighted[tile_rows];
+    SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) squares[r] = weighted[r] = 0.0F;
+    for_each_run(job, row, [&](index_t k, index_t count, const auto& elements) SHEAVE_INLINE {
+      const vector energy = vector::load(energies + k, count);
+      SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
+        const vector x = elements(r).pinned();
+        const vector square = (x * x).pinned();
+        squares[r] += square;
+        weighted[r] = fma(square, energy, weighted[r]);
+      }
     });
-    const float total = (squares[0] + squares[1]).sum();
+    const vector total = vector::sums_of(squares);
     // Inputs end up half the size of the weights, since the products of positive neighbours would otherwise pile up.
-    header_->scales[row] = 2 * root_as_power_of_two(total / static_cast<float>(weights_.depth));
-    return total > 0x1p-80F && total < 0x1p80F && (weighted[0] + weighted[1]).sum() > total / 8;
+    (2.0F * root_as_power_of_two(total / static_cast<float>(weights_.depth))).store(&header_->scales[row], tile_rows);
+    const vector fair = select(vector::sums_of(weighted) > total * 0.125F, vector(1.0F), 0.0F);
+    return select(total > 0x1p-80F, select(total < 0x1p80F, fair, 0.0F), 0.0F).sum() == tile_rows;
   }
 
-  SHEAVE_INLINE void copy_row(const block_product& job, index_t row) const {
-    float* to = tile_at(row / tile_rows * tile_rows) + row % tile_rows * panel_width;
-    const vector factor = 1 / header_->scales[row];
-    std::array<vector, 2> products{0.0F, 0.0F};
-    for_each_run(job, row, [&](index_t k, const vector& x, auto) SHEAVE_INLINE {
-      const vector scaled = x * factor;
-      scaled.store(to + k * tile_rows);
-      products = {products[1], fma(scaled, scaled.swapped<1>(), products[0])};
+  SHEAVE_INLINE void copy_tile(const block_product& job, index_t row) const {
+    float* const tile = tile_at(row);
+    std::array<float, panel_width> inverses;
+    (1.0F / vector::load(&header_->scales[row], tile_rows).padded(tile_rows, 1)).store(inverses.data());
+    vector factors[tile_rows];
+    vector products[tile_rows];
+    SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
+      factors[r] = inverses[r];
+      products[r] = 0.0F;
+    }
+    for_each_run(job, row, [&](index_t k, index_t, const auto& elements) SHEAVE_INLINE {
+      SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
+        const vector scaled = elements(r) * factors[r];
+        scaled.store(tile + k * tile_rows + r * panel_width);
+        products[r] = fma(scaled, scaled.swapped<1>(), products[r]);
+      }
     });
-    header_->corrections[row] = (products[0] + products[1]).sum() / 2;
+    (vector::sums_of(products) * 0.5F).store(&header_->corrections[row], tile_rows);
   }
 
   [[nodiscard]] float* tile_at(index_t row) const { return tiles_ + row * round_up(weights_.depth, panel_width); }
@@ -11549,9 +12453,12 @@ class paired_rows {
   SHEAVE_INLINE void accumulate(const float* a, const float* b, index_t second, prefetcher& upcoming,
                                 vector (&sums)[Rows][2]) const {
     prefetcher next = upcoming;
+    // A deep band does not fit the second-level cache.
+    const float* ahead = a + 4 * tile_rows * panel_width;
     for (index_t left = weights_.depth; left > 0; left -= panel_width, a += (tile_rows - 1) * panel_width) {
       for (const float* end = a + std::min(left, panel_width); a != end; a += 2, b += 2 * panel_width) {
         prefetch_address(next.address += next.step);
+        __builtin_prefetch(ahead += 2 * tile_rows);
         const vector even[2] = {vector::load(b), vector::load(b + second)};
         const vector odd[2] = {vector::load(b + panel_width), vector::load(b + second + panel_width)};
         SHEAVE_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -11600,11 +12507,6 @@ class paired_rows {
 #include <cstddef>
 
 namespace sheave::kernels::tuned {
-
-/// The depth of one pass over a strip, which keeps the strip in the second-level cache.
-inline constexpr index_t pass_depth = 1024;
-/// The start of a workspace, where `multiply_packed` widens halves.
-inline constexpr index_t widening_floats = pass_depth * strip_width;
 
 namespace detail {
 
@@ -11667,8 +12569,7 @@ inline void multiply_strip(const block_product& whole, const packed_weights& wei
   const index_t taps_at_once = depths.parts > 1 ? 1 : pass_depth / std::max<index_t>(whole.depth, 1);
   const even_split tap_runs{taps, std::max<index_t>(1, ceil_div(taps, taps_at_once))};
   const index_t passes = depths.parts * tap_runs.parts;
-  const index_t ahead = weights.bytes_of(weights.depth * strip_width) / passes;
-  const std::byte* next = weights.at(0, column + round_up(whole.columns, panel_width));
+  const index_t ahead = std::ssize(whole.upcoming) / passes;
   block_product job = whole;
   for (index_t pass = 0; pass < passes; ++pass) {
     const index_t tap = tap_runs.start(pass / depths.parts);
@@ -11680,7 +12581,7 @@ inline void multiply_strip(const block_product& whole, const packed_weights& wei
     if (whole.a_rows != nullptr) job.a_rows = whole.a_rows + tap * whole.a_rows_per_tap;
     job.floor = pass == passes - 1 ? whole.floor : -simd::infinity;
     job.ceiling = pass == passes - 1 ? whole.ceiling : simd::infinity;
-    job.upcoming = {next + pass * ahead, static_cast<std::size_t>(ahead)};
+    job.upcoming = {whole.upcoming.data() + pass * ahead, static_cast<std::size_t>(ahead)};
     multiply_pass(job, weights, tap * whole.depth + k, column, room);
     job.bias = nullptr;
     job.addend = job.c;
@@ -11695,6 +12596,16 @@ inline block_product rows_of(block_product strip, index_t row, index_t rows) {
   if (strip.addend != nullptr) strip.addend += row * strip.addend_stride;
   strip.c += row * strip.c_stride;
   return strip;
+}
+
+/// Of the input or of the output, whichever is wider.
+inline std::span<const std::byte> rows_after(const block_product& job, const epilogue& after, index_t count) {
+  if (count == 0 || job.a_rows != nullptr) return {};
+  const bool is_input = job.depth >= job.columns;
+  const index_t stride = is_input ? job.a_stride : job.c_stride;
+  if (stride <= 0) return {};
+  const float* first = is_input ? job.a : after.addend != nullptr ? after.addend_at(job.c) : job.c;
+  return std::as_bytes(std::span(first + job.rows * stride, static_cast<std::size_t>(count * stride)));
 }
 
 inline index_t next_strip_width(index_t columns_left, index_t depth, bool paired) {
@@ -11714,6 +12625,8 @@ struct product_part {
   float* workspace = nullptr;
   /// Names the rows, if they are to be multiplied in pairs.
   index_t paired_band = -1;
+  /// The rows that follow, if they are what to read ahead, because the weights are in cache already.
+  index_t rows_ahead = 0;
 };
 
 /// `job` gives the left operand, and the place and the number of the result's columns.
@@ -11722,6 +12635,7 @@ struct product_part {
   const bool paired = part.paired_band >= 0;
   const bool one_row = job.rows == 1 && job.a_rows == nullptr && !paired;
   if (paired) paired_rows(part.workspace, weights).load(job, part.paired_band);
+  const std::span<const std::byte> next_rows = detail::rows_after(job, after, part.rows_ahead);
   block_product strip = job;
   strip.addend_stride = job.c_stride;
   strip.floor = after.floor;
@@ -11733,6 +12647,11 @@ struct product_part {
     strip.scales = weights.scales_at(column);
     strip.bias = after.bias_at(part.first_channel + done);
     strip.addend = after.addend_at(strip.c);
+    const auto share = [&](index_t columns) {
+      return static_cast<std::size_t>(std::ssize(next_rows) * columns / job.columns);
+    };
+    strip.upcoming =
+        next_rows.empty() ? weights.after(column, strip.columns) : next_rows.subspan(share(done), share(strip.columns));
     if (one_row) {
       strip.b_panel_stride = weights.panel_stride();
       const std::byte* start = weights.at(0, column);
@@ -11743,6 +12662,8 @@ struct product_part {
       paired_rows(part.workspace, weights).multiply(strip, column, [&](index_t row, index_t rows) {
         detail::multiply_strip(detail::rows_of(strip, row, rows), weights, column, part.workspace);
       });
+    } else if (narrow_product::suits(strip, weights)) {
+      narrow_product::multiply(strip, weights, column, part.workspace);
     } else {
       detail::multiply_strip(strip, weights, column, part.workspace);
     }
@@ -11754,6 +12675,7 @@ struct product_part {
 struct product_plan {
   workers team;
   bool paired;
+  bool resident;
   even_split bands;
   even_split groups;
 
@@ -11763,26 +12685,25 @@ struct product_plan {
       : team(all.for_cycles(static_cast<double>(batches * weights.columns) * static_cast<double>(rows + 4) *
                             static_cast<double>(weights.depth + 8) / 32)),
         paired(may_pair && paired_rows::suits(weights, rows)),
+        resident(weights.depth * weights.columns <= cache_floats / 2),
         bands{rows, 1, paired ? paired_rows::tile_rows : tile_height},
         groups{weights.columns, 1, strip_width} {
     const index_t threads = ceil_div(team.threads(), batches);
     const index_t strips = ceil_div(weights.columns, strip_width);
     // Weights that stay in cache are swept by short bands. Others are read once for each band, so those are tall.
-    const bool resident = weights.depth * weights.columns <= cache_floats / 2;
     index_t height = resident ? std::clamp<index_t>(6144 / (weights.depth + 1), 60, 192)
                               : std::max<index_t>(cache_floats / 2 / weights.depth, 264);
+    if (weights.columns <= narrow_product::most_columns) height = 384;
     if (paired) height = std::min(height, paired_rows::rows_that_fit(weights.depth));
     bands.parts = ceil_div(ceil_div(rows, bands.unit), height / bands.unit);
     for (index_t thread = 0; paired && thread < team.threads(); ++thread) {
       paired_rows(team.workspace_of(thread), weights).forget();
     }
     if (threads == 1) return;
-    // Threads that share out the rows each read all of the weights, and otherwise all of the input.
-    const bool few_strips = strips < 4 * threads && strips % threads != 0;
-    const bool by_rows = rows >= weights.columns || few_strips || rows >= 48 * threads;
-    if (by_rows && rows >= 2 * bands.unit * threads) {
+    if (shares_out_rows(rows, weights.columns, threads) && rows >= 2 * bands.unit * threads) {
       bands.parts = std::min(round_up(bands.parts, threads), ceil_div(rows, bands.unit));
-      if (resident) return;
+      // A thread that helped with another's band would have to scale those rows again.
+      if (resident || paired) return;
     }
     groups.parts = rows == 1 ? std::min(strips, 8 * threads) : strips;
   }
@@ -11792,6 +12713,12 @@ struct product_plan {
   [[nodiscard]] patch patch_of(index_t task) const {
     const index_t band = task / groups.parts;
     return {bands.start(band), bands.size(band), groups.start(task % groups.parts), groups.size(task % groups.parts)};
+  }
+
+  [[nodiscard]] product_part part_of(const patch& block, float* workspace) const {
+    const index_t rest = bands.total - block.row - block.rows;
+    return {block.column, block.column, workspace, paired ? block.row : -1,
+            resident && block.row > 0 ? std::min(block.rows, rest) : 0};
   }
 };
 
@@ -11809,7 +12736,7 @@ struct product_plan {
                      .depth = weights.depth,
                      .c = out + part.row * out_stride + part.column,
                      .c_stride = out_stride},
-                    weights, after, {part.column, part.column, workspace, plan.paired ? part.row : -1});
+                    weights, after, plan.part_of(part, workspace));
   });
 }
 
@@ -12058,7 +12985,8 @@ inline bool multiply_by_dots(const workers& team, const strided& a, const stride
         if (k > 0) pass.bias = nullptr;
         if (k > 0) pass.addend = after.origin;
         const matrices<const float> part{right.at(0, k, column), right.row_stride, right.column_stride};
-        multiply_packed(job, pack_panels(part, job.depth, job.columns, workspace), pass, {0, column});
+        multiply_packed(job, pack_panels(part, job.depth, job.columns, workspace), pass,
+                        {0, column, workspace + widening_floats});
       }
     }
   });
@@ -12148,21 +13076,23 @@ class attention_task {
   [[nodiscard]] index_t visible_keys(index_t group, index_t query, index_t rows, index_t key, index_t count) const {
     if (job_.causal) count = std::clamp<index_t>(first_query_ + query + rows - key, 0, count);
     if (job_.mask.data == nullptr) return count;
+    const index_t stride = job_.mask.strides[3];
+    const float* mask = row_of(job_.mask, group, query) + key;
     index_t visible = 0;
-    for (index_t row = rows; row-- > (job_.mask.strides[3] == 0 ? rows - 1 : 0) && visible < count;) {
-      const float* mask = row_of(job_.mask, group, query + row) + key;
-      index_t end = count;
-      while (end - visible >= strip_width && is_all_masked(mask + end - strip_width)) end -= strip_width;
-      while (end > visible && mask[end - 1] == -simd::infinity) --end;
-      visible = end;
-    }
+    simd::dispatch([=, &visible]<class Isa>(Isa) SHEAVE_INLINE {
+      using vector = simd::floats<Isa>;
+      for (index_t end = count; end > 0 && visible == 0; end -= Isa::lanes) {
+        const index_t first = std::max<index_t>(end - Isa::lanes, 0);
+        vector shown = 0.0F;
+        for (index_t row = 0; row < (stride == 0 ? 1 : rows); ++row) {
+          const vector added = vector::load(mask + row * stride + first, end - first);
+          shown = select(equal(added, -simd::infinity), shown, 1.0F);
+        }
+        if (shown.padded(end - first, 0).sum() == 0) continue;
+        for (visible = end; shown.raw[visible - 1 - first] == 0;) --visible;
+      }
+    });
     return visible;
-  }
-
-  static bool is_all_masked(const float* mask) {
-    int shown = 0;
-    for (index_t i = 0; i < strip_width; ++i) shown |= static_cast<int>(mask[i] != -simd::infinity);
-    return shown == 0;
   }
 
   /// A few queries read the keys and values where they lie, since packing would cost more than their products.
@@ -12344,27 +13274,11 @@ struct block_place {
   [[nodiscard]] void* row(index_t number) const { return strided{data, type}.advanced(number * row_stride); }
 };
 
-/// Reads `count` floats backward from `last`.
-[[gnu::noinline]] inline void reverse_row(const float* last, index_t count, float* to) {
-  simd::dispatch([=]<class Isa>(Isa) SHEAVE_INLINE {
-    index_t i = 0;
-    for (; i + Isa::lanes <= count; i += Isa::lanes) {
-      simd::floats<Isa>::load(last - i - (Isa::lanes - 1)).template swapped<Isa::lanes - 1>().store(to + i);
-    }
-    for (; i < count; ++i) to[i] = last[-i];
-  });
-}
-
 /// Returns the block where it lies if it can, and otherwise converts it into `room`.
 [[gnu::noinline]] inline block_operand read_block(const block_place& from, const block_result& room) {
   if (from.type == f32) {
     const auto* data = static_cast<const float*>(from.data);
     if (from.column_stride == 0 || from.column_stride == 1) return {data, from.row_stride, from.column_stride == 0};
-    if (from.column_stride == -1) {
-      for (index_t row = 0; row < room.rows; ++row)
-        reverse_row(data + row * from.row_stride, room.columns, room.data + row * room.stride);
-      return {room.data, room.stride, false};
-    }
     if (from.row_stride == 1 && room.rows >= 4) {
       simd::transpose(data, from.column_stride, room.columns, room.rows, room.data, room.stride);
       return {room.data, room.stride, false};
@@ -12377,9 +13291,17 @@ struct block_place {
   return {room.data, room.stride, false};
 }
 
-inline void write_block(const block_result& from, const block_place& to) {
-  for (index_t row = 0; row < from.rows; ++row) {
-    store_elements<runtime::hosted_target>(to.row(row), to.type, from.data + row * from.stride, from.columns,
+/// Whether the formula does nothing to its first input that storing it as `type` would not.
+inline bool only_casts(const formula& chain, dtype type) {
+  const formula::instruction& step = chain.code.front();
+  return chain.code.size() == 1 && step.operands[0] == 0 &&
+         (step.op == formula_op::copy || (step.op == formula_op::round_to_float16 && type == f16) ||
+          (step.op == formula_op::round_to_bfloat16 && type == bf16));
+}
+
+inline void write_block(const block_operand& from, index_t rows, index_t columns, const block_place& to) {
+  for (index_t row = 0; row < rows; ++row) {
+    store_elements<runtime::hosted_target>(to.row(row), to.type, from.data + row * from.stride, columns,
                                            to.column_stride);
   }
 }
@@ -12494,10 +13416,12 @@ class loop_nest {
     }
     const block_place to = place(out_, output);
     const bool in_place = to.type == f32 && to.column_stride == 1;
+    if (!in_place && only_casts(chain, to.type) && !operands[0].uniform)
+      return write_block(operands[0], rows, columns, to);
     const block_result result{in_place ? static_cast<float*>(to.data) : room[output], in_place ? to.row_stride : stride,
                               rows, columns};
     evaluate(chain, std::span(operands).first(inputs_.size()), result);
-    if (!in_place) write_block(result, to);
+    if (!in_place) write_block({result.data, stride, false}, rows, columns, to);
   }
 
   std::span<const strided> inputs_;
@@ -12521,6 +13445,9 @@ class loop_nest {
 }
 
 inline void copy_elements(const workers& team, const strided& from, const strided& to) {
+  // A lookup copies many short rows, which take less time than a loop nest does to set up.
+  if (to.rank() == 1 && to.type == f32 && to.strides[0] == 1 && to.sizes[0] <= 8 * formula_block)
+    return load_elements<runtime::hosted_target>(to.floats(), from.data, from.type, to.sizes[0], from.strides[0]);
   static constexpr formula::instruction copy{formula_op::copy, formula::first_temporary, {}};
   map_elements(team, {{&copy, 1}, {}}, {&from, 1}, to);
 }
@@ -12532,7 +13459,6 @@ inline void copy_elements(const workers& team, const strided& from, const stride
 // Convolution with one filter for each channel.
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 
 namespace sheave::kernels::tuned {
@@ -12554,171 +13480,174 @@ struct depthwise_band {
   index_t batch;
   index_t first_line;
   index_t end_line;
+  index_t first_channel;
+  index_t end_channel;
 };
 
-/// Finishes sums and stores them along a line.
-template <class Vector, class Count>
-struct line_writer {
-  float* out;
-  const float* addend;
-  index_t stride;
-  Vector floor;
-  Vector ceiling;
-  Count count;
-
-  SHEAVE_INLINE line_writer(float* start, const depthwise_band& band, Count lanes)
-      : out(start),
-        addend(band.after.addend_at(start)),
-        stride(band.job.out.pixel_stride),
-        floor(band.after.floor),
-        ceiling(band.after.ceiling),
-        count(lanes) {}
-
-  SHEAVE_INLINE void write(index_t x, const Vector& sum) const {
-    clamp(addend != nullptr ? sum + Vector::load(addend + x * stride, count) : sum, floor, ceiling)
-        .store(out + x * stride, count);
-  }
-};
-
-/// Slides a square window along one line. Each column of the input is loaded once, and added to every output that is
-/// still open.
-template <int Size, int Stride, class Vector, class Count>
-SHEAVE_INLINE inline void slide_along_line(const depthwise_band& band, index_t y, index_t channel, Count count,
-                                           const Vector (&taps)[Size][Size], const Vector& bias) {
-  static constexpr std::array<float, panel_width> zeros{};
-  constexpr int open = (Size + Stride - 1) / Stride;
-  const depthwise& job = band.job;
-  const window_axis across = job.shape.x;
-  const float* lines[Size];
-  index_t steps[Size];
-  index_t column = window_start(across, 1 - open) + Size - Stride;
-  SHEAVE_UNROLL for (int i = 0; i < Size; ++i) {
-    const index_t source = window_start(job.shape.y, y) + i;
-    const bool inside = is_inside(job.shape.y, source) && column < across.input;
-    lines[i] = inside ? job.in.at(band.batch, source, std::max<index_t>(column, 0)) + channel : zeros.data();
-    steps[i] = inside ? job.in.pixel_stride : 0;
-  }
-  const line_writer<Vector, Count> writer(job.out.at(band.batch, y, 0) + channel, band, count);
-  Vector sums[open];
-  SHEAVE_UNROLL for (int i = 0; i < open; ++i) sums[i] = bias;
-  for (index_t x = 1 - open; x < across.output; ++x) {
-    SHEAVE_UNROLL for (int tap = Size - Stride; tap < Size; ++tap, ++column) {
-      if (!is_inside(across, column)) continue;
-      SHEAVE_UNROLL for (int i = 0; i < Size; ++i) {
-        const Vector input = Vector::load(lines[i], count).pinned();
-        lines[i] += steps[i];
-        SHEAVE_UNROLL for (int later = 0; later <= tap / Stride; ++later) {
-          sums[later] = fma(input, taps[i][tap - later * Stride], sums[later]);
-        }
-      }
-    }
-    if (x >= 0) writer.write(x, sums[0]);
-    SHEAVE_UNROLL for (int i = 0; i < open; ++i) sums[i] = i + 1 < open ? sums[(i + 1) % open] : bias;
-  }
+/// Stops the compiler from working out each value that a variable will take ahead of a loop, and spilling them all.
+template <class T>
+SHEAVE_INLINE inline void keep_in_register(T& x) {
+  asm volatile("" : "+r"(x));
 }
 
-/// For windows whose weights fit in registers.
-template <int Size, int Stride>
-[[gnu::noinline]] void slide_window(const depthwise_band& band) {
-  simd::dispatch([&band]<class Isa>(Isa) SHEAVE_INLINE {
-    using vector = simd::floats<Isa>;
-    const index_t channels = band.job.out.channels;
-    simd::for_each_vector<Isa>(channels, [&](index_t channel, auto count) SHEAVE_INLINE {
-      vector taps[Size][Size];
-      SHEAVE_UNROLL for (int i = 0; i < Size * Size; ++i) {
-        taps[i / Size][i % Size] = vector::load(band.job.weights + i * channels + channel, count);
-      }
-      const vector bias = band.after.bias != nullptr ? vector::load(band.after.bias + channel, count) : vector(0.0F);
-      for (index_t y = band.first_line; y < band.end_line; ++y)
-        slide_along_line<Size, Stride>(band, y, channel, count, taps, bias);
-    });
-  });
-}
-
-inline constexpr int depthwise_run = 8;
-
-/// Adds `Width` neighbouring taps into a run of outputs, from the inputs `step` apart from `first` on.
-template <int Width, class Vector, class Count>
-SHEAVE_INLINE inline void add_taps(const depthwise& job, const float* line, index_t first, index_t step,
-                                   const float* weights, Count count, Vector (&sums)[depthwise_run]) {
-  Vector taps[Width];
-  SHEAVE_UNROLL for (int tap = 0; tap < Width; ++tap) taps[tap] = Vector::load(weights + tap * job.out.channels, count);
-  SHEAVE_UNROLL for (int i = 0; i < depthwise_run - 1 + Width; ++i) {
-    if (!is_inside(job.shape.x, first + i * step)) [[unlikely]]
-      continue;
-    const Vector input = Vector::load(line + (first + i * step) * job.in.pixel_stride, count).pinned();
-    SHEAVE_UNROLL for (int tap = 0; tap < Width; ++tap) {
-      if (i >= tap && i - tap < depthwise_run) sums[i - tap] = fma(input, taps[tap], sums[i - tap]);
-    }
+/// Computes `Run` neighbouring outputs at a time, taking `Width` taps of a line at once so that each input is loaded
+/// once for all of them. A `Width` of 1 serves any stride and dilation.
+template <class Isa, int Width, int Stride, int Run>
+class depthwise_runs {
+ public:
+  static void compute(const depthwise_band& band) {
+    Isa::enter([&band](Isa) SHEAVE_INLINE { depthwise_runs(band).sweep(band); });
   }
-}
 
-/// For any window with a `Width` of 1. A wider one needs a stride and a dilation of 1, and takes that many taps at
-/// once.
-template <int Width>
-[[gnu::noinline]] void sum_runs(const depthwise_band& band) {
-  simd::dispatch([&band]<class Isa>(Isa) SHEAVE_INLINE {
-    using vector = simd::floats<Isa>;
-    const depthwise job = band.job;
-    const window_axis& down = job.shape.y;
-    const window_axis& across = job.shape.x;
-    simd::for_each_vector<Isa>(job.out.channels, [&](index_t channel, auto count) SHEAVE_INLINE {
-      const vector bias = band.after.bias != nullptr ? vector::load(band.after.bias + channel, count) : vector(0.0F);
-      for (index_t x = 0; x < across.output; x += depthwise_run) {
+ private:
+  using vector = simd::floats<Isa>;
+  static constexpr index_t inputs = (Run - 1) * Stride + Width;
+
+  SHEAVE_INLINE explicit depthwise_runs(const depthwise_band& band) : job_(band.job), after_(band.after) {}
+
+  /// Goes down columns a strip of channels wide, whose windows overlap in the first-level cache.
+  SHEAVE_INLINE void sweep(const depthwise_band& band) const {
+    for (index_t first = band.first_channel; first < band.end_channel; first += strip_width) {
+      const index_t channels = std::min(strip_width, band.end_channel - first);
+      for (index_t x = 0; x < job_.out.width; x += Run) {
         for (index_t y = band.first_line; y < band.end_line; ++y) {
-          vector sums[depthwise_run];
-          SHEAVE_UNROLL for (int i = 0; i < depthwise_run; ++i) sums[i] = bias;
-          for (index_t row = 0; row < down.kernel; ++row) {
-            const index_t source = window_start(down, y) + row * down.dilation;
-            for (index_t tap = 0; is_inside(down, source) && tap < (Width == 1 ? across.kernel : Width); tap += Width) {
-              add_taps<Width>(job, job.in.at(band.batch, source, 0) + channel,
-                              window_start(across, x) + tap * across.dilation, Width == 1 ? across.stride : 1,
-                              job.weights + (row * across.kernel + tap) * job.out.channels + channel, count, sums);
-            }
-          }
-          const line_writer<vector, decltype(count)> writer(job.out.at(band.batch, y, x) + channel, band, count);
-          SHEAVE_UNROLL for (int i = 0; i < depthwise_run; ++i) {
-            if (x + i < across.output) writer.write(i, sums[i]);
+          if constexpr (Isa::lanes == 16) {
+            // A mask costs AVX-512 nothing, and this halves the code.
+            for (index_t i = 0; i < channels; i += 16)
+              run(band.batch, y, x, first + i, std::min<index_t>(16, channels - i));
+          } else {
+            simd::for_each_vector<Isa>(
+                channels, [&](index_t i, auto count) SHEAVE_INLINE { run(band.batch, y, x, first + i, count); });
           }
         }
       }
-    });
-  });
-}
+    }
+  }
 
-inline auto depthwise_kernel_for(const window& shape) {
-  const auto is = [](const window_axis& axis, index_t kernel, index_t stride) {
-    return axis.kernel == kernel && axis.stride == stride && axis.dilation == 1;
+  template <class Count>
+  SHEAVE_INLINE void run(index_t batch, index_t y, index_t x, index_t channel, Count count) const {
+    const auto& [down, across] = job_.shape;
+    const vector bias = after_.bias != nullptr ? vector::load(after_.bias + channel, count) : vector(0.0F);
+    vector sums[Run];
+    SHEAVE_UNROLL for (int i = 0; i < Run; ++i) sums[i] = bias;
+    for (index_t tap = 0; tap < (Width == 1 ? across.kernel : Width); tap += Width) {
+      const index_t left = window_start(across, x) + tap * across.dilation;
+      const std::uint32_t inside = inputs_inside(left);
+      const float* weights = job_.weights + tap * job_.out.channels + channel;
+      index_t source = window_start(down, y);
+      for (index_t row = down.kernel; row > 0;
+           --row, source += down.dilation, weights += across.kernel * job_.out.channels) {
+        if (is_inside(down, source))
+          add_taps(job_.in.at(batch, source, 0) + channel, left, inside, weights, count, sums);
+      }
+    }
+    store(sums, job_.out.at(batch, y, x) + channel, job_.out.width - x, count);
+  }
+
+  /// A bit for each input of a run that is not padding.
+  [[nodiscard]] SHEAVE_INLINE std::uint32_t inputs_inside(index_t left) const {
+    const auto before = [&](index_t position) {
+      const index_t distance = std::max<index_t>(position - left, 0);
+      const index_t stride = Width == 1 ? job_.shape.x.stride : 1;
+      return (std::uint32_t{1} << std::min(stride == 1 ? distance : ceil_div(distance, stride), inputs)) - 1;
+    };
+    return before(job_.in.width) & ~before(0);
+  }
+
+  template <class Count>
+  SHEAVE_INLINE void add_taps(const float* line, index_t left, std::uint32_t inside, const float* weights, Count count,
+                              vector (&sums)[Run]) const {
+    // The walk starts and ends in the padding, where a pointer may not go.
+    const auto pixel = static_cast<std::uintptr_t>(job_.in.pixel_stride) * sizeof(float);
+    const std::uintptr_t step = pixel * static_cast<std::uintptr_t>(Width == 1 ? job_.shape.x.stride : 1);
+    std::uintptr_t address = reinterpret_cast<std::uintptr_t>(line) + static_cast<std::uintptr_t>(left) * pixel;
+    vector taps[Width];
+    SHEAVE_UNROLL for (int tap = 0; tap < Width; ++tap) {
+      taps[tap] = vector::load(weights + tap * job_.out.channels, count).pinned();
+    }
+    keep_in_register(inside);
+    SHEAVE_UNROLL for (int i = 0; i < inputs; ++i) {
+      if ((inside >> i & 1U) != 0) [[likely]] {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        const vector input = vector::load(reinterpret_cast<const float*>(address), count).pinned();
+        SHEAVE_UNROLL for (int tap = i % Stride; tap < Width; tap += Stride) {
+          const int output = (i - tap) / Stride;
+          if (i >= tap && output < Run) sums[output] = fma(input, taps[tap], sums[output]);
+        }
+      }
+      keep_in_register(address += step);
+    }
+  }
+
+  template <class Count>
+  SHEAVE_INLINE void store(vector (&sums)[Run], float* out, index_t outputs, Count count) const {
+    if (const float* addend = after_.addend_at(out)) {
+      SHEAVE_UNROLL for (int i = 0; i < Run; ++i) {
+        if (i < outputs) sums[i] += vector::load(addend, count);
+        keep_in_register(addend += job_.out.pixel_stride);
+      }
+    }
+    SHEAVE_UNROLL for (int i = 0; i < Run; ++i) {
+      if (i >= outputs) [[unlikely]]
+        break;
+      clamp(sums[i], after_.floor, after_.ceiling).store(out, count);
+      keep_in_register(out += job_.out.pixel_stride);
+    }
+  }
+
+  depthwise job_;
+  epilogue after_;
+};
+
+template <class Isa>
+auto depthwise_kernel_for(const window_axis& across) {
+  // The widths of most networks are multiples of 7. Twice that takes 32 registers.
+  constexpr int run = 7;
+  constexpr int long_run = run * Isa::tile_vectors / 2;
+  const auto is = [&](index_t kernel, index_t stride) {
+    return across.kernel == kernel && across.stride == stride && across.dilation == 1;
   };
-  const auto is_square = [&](index_t kernel, index_t stride) {
-    return is(shape.y, kernel, stride) && is(shape.x, kernel, stride);
-  };
-  if (is_square(3, 1)) return slide_window<3, 1>;
-  if (is_square(3, 2)) return slide_window<3, 2>;
-  if (is_square(5, 1)) return slide_window<5, 1>;
-  if (is_square(5, 2)) return slide_window<5, 2>;
-  return is(shape.x, 7, 1) ? sum_runs<7> : sum_runs<1>;
+  const bool is_long = across.output > run;
+  if (is(3, 1)) return is_long ? depthwise_runs<Isa, 3, 1, long_run>::compute : depthwise_runs<Isa, 3, 1, run>::compute;
+  if (is(5, 1)) return is_long ? depthwise_runs<Isa, 5, 1, long_run>::compute : depthwise_runs<Isa, 5, 1, run>::compute;
+  if (is(7, 1)) return depthwise_runs<Isa, 7, 1, long_run>::compute;
+  if (is(3, 2)) return depthwise_runs<Isa, 3, 2, run>::compute;
+  if (is(5, 2)) return depthwise_runs<Isa, 5, 2, run>::compute;
+  return depthwise_runs<Isa, 1, 1, long_run>::compute;
 }
 
 }  // namespace detail
 
 [[gnu::noinline]] inline void convolve_depthwise(const workers& team, const depthwise& job, const epilogue& after) {
   const image& out = job.out;
-  const auto kernel = detail::depthwise_kernel_for(job.shape);
+  const auto kernel =
+      simd::with_instruction_set([&]<class Isa>(Isa) { return detail::depthwise_kernel_for<Isa>(job.shape.x); });
   const index_t cycles = out.width * ceil_div(out.channels, panel_width) * (job.shape.taps() / 2 + 2);
-  // A band is swept once for each register of channels, so it has to stay in the second-level cache.
+  // A band is swept once for each strip of channels, so it has to stay in the second-level cache.
   const index_t height = std::max<index_t>(cache_floats / 4 / (job.in.width * out.channels * job.shape.y.stride), 2);
-  team.split(out.batches * out.height, cycles, 1, [&](index_t line, index_t end) {
+  const auto compute = [&](index_t line, index_t end, index_t channel, index_t end_channel) {
     while (line < end) {
       const index_t batch = line / out.height;
       const index_t y = line % out.height;
       const index_t count = std::min({height, out.height - y, end - line});
-      kernel({job, after, batch, y, y + count});
-      for (index_t i = 0; i < count; ++i)
-        after.finish({out.at(batch, y + i, 0), out.pixel_stride, out.width, out.channels}, 0);
+      kernel({job, after, batch, y, y + count, channel, end_channel});
+      for (index_t i = 0; i < count; ++i) {
+        after.finish({out.at(batch, y + i, 0) + channel, out.pixel_stride, out.width, end_channel - channel}, channel);
+      }
       line += count;
     }
-  });
+  };
+  const index_t lines = out.batches * out.height;
+  const index_t strips = ceil_div(out.channels, strip_width);
+  // Each thread takes what it has just written, if a product came before. A sequence is a single line, though.
+  if (lines >= std::min(strips, team.threads()) &&
+      shares_out_rows(job.in.batches * job.in.height * job.in.width, out.channels, team.threads())) {
+    team.split(lines, cycles, 1, [&](index_t line, index_t end) { compute(line, end, 0, out.channels); });
+  } else {
+    team.split(strips, cycles * lines / strips, 1, [&](index_t strip, index_t end) {
+      compute(0, lines, strip * strip_width, std::min(end * strip_width, out.channels));
+    });
+  }
 }
 
 }  // namespace sheave::kernels::tuned
@@ -12773,12 +13702,21 @@ template <bool Maximum>
       const pooled_run pixels = pooled_run_of(shape.x, x, kind);
       const float* corner = in.at(batch, lines.first, pixels.first);
       const float divisor = static_cast<float>(lines.divisor) * static_cast<float>(pixels.divisor);
+      const auto combine = [](const vector& a, const vector& b)
+                               SHEAVE_INLINE { return Maximum ? maximum(a, b) : a + b; };
+      const bool is_three_square = lines.count == 3 && pixels.count == 3;
       simd::for_each_vector<Isa>(in.channels, [&](index_t channel, auto count) SHEAVE_INLINE {
+        const auto at = [&](index_t i, index_t j) SHEAVE_INLINE {
+          return vector::load(corner + i * line_step + j * pixel_step + channel, count);
+        };
+        const auto three = [&](index_t i) SHEAVE_INLINE { return combine(combine(at(i, 0), at(i, 1)), at(i, 2)); };
         vector result = Maximum ? -simd::infinity : 0.0F;
-        for (index_t i = 0; i < lines.count; ++i) {
-          for (index_t j = 0; j < pixels.count; ++j) {
-            const vector next = vector::load(corner + i * line_step + j * pixel_step + channel, count);
-            result = Maximum ? maximum(result, next) : result + next;
+        if (is_three_square) {
+          // The commonest window is too short for loops, whose steps would also wait for each other.
+          result = combine(combine(three(0), three(1)), three(2));
+        } else {
+          for (index_t i = 0; i < lines.count; ++i) {
+            for (index_t j = 0; j < pixels.count; ++j) result = combine(result, at(i, j));
           }
         }
         (Maximum ? result : result / divisor).store(out + x * out_stride + channel, count);
@@ -12984,20 +13922,21 @@ class pixel_table {
 /// Computes consecutive output pixels, which lie one `pixel_stride` apart from `out` on: the patch's columns in each
 /// of the groups from `first_group` to `end_group`.
 inline void convolve_pixels(const convolution& job, patch part, index_t first_group, index_t end_group, float* out,
-                            const epilogue& after, float* workspace, bool paired = false) {
-  detail::pixel_table table(job, workspace + widening_floats);
+                            const epilogue& after, product_part share) {
+  detail::pixel_table table(job, share.workspace + widening_floats);
   const index_t most = detail::pixel_table::max_pointers / job.shape.taps();
   for (index_t done = 0; done < part.rows; done += most) {
     block_product product = table.describe(part.row + done, std::min(most, part.rows - done));
+    share.first_column = part.column;
+    if (share.paired_band >= 0) share.paired_band = part.row + done;
     product.columns = part.columns;
     product.c_stride = job.out.pixel_stride;
     for (index_t group = 0; group < end_group; ++group) {
       if (group > 0) table.next_group(product);
       if (group < first_group) continue;
-      const index_t channel = group * job.weights.columns + part.column;
-      product.c = out + done * product.c_stride + channel;
-      multiply_packed(product, job.weights.group(group), after,
-                      {part.column, channel, workspace, paired ? part.row + done : -1});
+      share.first_channel = group * job.weights.columns + part.column;
+      product.c = out + done * product.c_stride + share.first_channel;
+      multiply_packed(product, job.weights.group(group), after, share);
     }
   }
 }
@@ -13016,29 +13955,20 @@ inline void convolve_pixels(const convolution& job, patch part, index_t first_gr
     const index_t run = task % patches / plan.tasks();
     patch part = plan.patch_of(task % plan.tasks());
     float* corner = out.at(run / out.height, run % out.height, part.row);
+    const product_part share = plan.part_of(part, workspace);
     part.row += run * pixels;
-    convolve_pixels(job, part, groups.start(task / patches), groups.start(task / patches + 1), corner, after, workspace,
-                    plan.paired);
+    convolve_pixels(job, part, groups.start(task / patches), groups.start(task / patches + 1), corner, after, share);
   });
 }
 
 }  // namespace sheave::kernels::tuned
 
-// ---- sheave/kernels/tuned/winograd.hpp
+// ---- sheave/kernels/tuned/winograd_transforms.hpp
 
-// 3x3 convolution by Winograd's F(4x4, 3x3): 36 multiplications for a tile of 16 outputs, in place of 144.
-//
-// The weights are transformed as they are used. Stored transformed they would be four times the size, and reading
-// that from memory costs more than the transform does.
+// Winograd's minimal filtering on six points: a filter of r taps gives 7 - r outputs for six multiplications.
 
-#include <algorithm>
-#include <array>
+namespace sheave::kernels::tuned::winograd {
 
-namespace sheave::kernels::tuned {
-
-namespace winograd {
-
-inline constexpr index_t tile_side = 4;
 inline constexpr index_t patch_side = 6;
 
 // The polynomials are evaluated at 0, +-near, +-far and infinity. These points lose fewer digits than 1 and 2 do.
@@ -13059,32 +13989,48 @@ SHEAVE_INLINE inline void transform_input(const Vector (&d)[6], Vector (&v)[6]) 
   v[5] = fma(d[3], -2.5F, d[1] + d[5]);
 }
 
-template <class Vector>
-SHEAVE_INLINE inline void transform_weights(const Vector (&g)[3], Vector (&u)[6]) {
-  // As sums where it can be, since the multipliers are busy with the tiles. The far point is twice the near one.
+/// Calls `use(position, weight)`, in an order that needs few registers. The far points are the near ones' inverses, so
+/// their weights are those of the reversed filter, which come out halved.
+template <class Vector, class Use>
+SHEAVE_INLINE inline void transform_weights(const Vector (&g)[3], const Use& use) {
+  const Vector odd = (g[1] * near).pinned();
+  use(0, g[0]);
+  use(5, g[2]);
   const Vector near_even = fma(g[2], 0.5F, g[0]);
-  const Vector near_odd = (g[1] * near).pinned();
-  const Vector far_even = g[0] + (g[2] + g[2]).pinned();
-  const Vector far_odd = (near_odd + near_odd).pinned();
-  u[0] = g[0];
-  u[1] = near_even + near_odd;
-  u[2] = near_even - near_odd;
-  u[3] = far_even + far_odd;
-  u[4] = far_even - far_odd;
-  u[5] = g[2];
+  const Vector far_even = fma(g[0], 0.5F, g[2]);
+  use(1, near_even + odd);
+  use(2, near_even - odd);
+  use(3, far_even + odd);
+  use(4, far_even - odd);
 }
 
-/// Lagrange's denominators, -3/2 and 6, are divided out here, where there are the fewest values.
+/// The same weights, of a filter with any number of `taps`.
+template <class Vector, class Read, class Use>
+SHEAVE_INLINE inline void evaluate_filter(index_t taps, const Read& read, const Use& use) {
+  constexpr float points[] = {near, -near, far, -far};
+  Vector sums[4];
+  const Vector last = read(taps - 1);
+  SHEAVE_UNROLL for (int i = 0; i < 4; ++i) sums[i] = last;
+  for (index_t tap = taps - 1; tap-- > 0;) {
+    const Vector next = read(tap);
+    SHEAVE_UNROLL for (int i = 0; i < 4; ++i) sums[i] = fma(sums[i], points[i], next);
+  }
+  use(0, read(0));
+  SHEAVE_UNROLL for (int i = 0; i < 4; ++i) use(i + 1, i < 2 ? sums[i] : sums[i] * 0.5F);
+  use(5, last);
+}
+
+/// Lagrange's denominators, -3/2 and half of 6, are divided out here, where there are the fewest values.
 template <class Vector>
 SHEAVE_INLINE inline void transform_output(const Vector (&m)[6], Vector (&y)[4]) {
   const Vector near_sum = (m[1] + m[2]) * (-2.0F / 3);
   const Vector near_difference = (m[1] - m[2]) * (-2.0F / 3 * near);
   const Vector far_sum = m[3] + m[4];
   const Vector far_difference = m[3] - m[4];
-  y[0] = fma(far_sum, 1.0F / 6, m[0] + near_sum);
-  y[1] = fma(far_difference, far / 6, near_difference);
-  y[2] = fma(far_sum, 1.0F / 3, near_sum * 0.5F);
-  y[3] = fma(far_difference, far / 3, fma(near_difference, 0.5F, m[5]));
+  y[0] = fma(far_sum, 1.0F / 3, m[0] + near_sum);
+  y[1] = fma(far_difference, far / 3, near_difference);
+  y[2] = fma(far_sum, 2.0F / 3, near_sum * 0.5F);
+  y[3] = fma(far_difference, 2 * far / 3, fma(near_difference, 0.5F, m[5]));
 }
 
 /// Applies a one-dimensional transform down the columns of `read(row, column)`, then along the rows.
@@ -13105,77 +14051,445 @@ SHEAVE_INLINE inline void transform_square(const Read& read, const Transform& tr
   }
 }
 
+}  // namespace sheave::kernels::tuned::winograd
+
+// ---- sheave/kernels/tuned/tall_filter.hpp
+
+// A network's first convolution, which has few channels and often a tall filter, by Winograd's method down the columns.
+//
+// The filter's lines are dealt out into one phase for each step of the stride, and each phase then has stride 1. With
+// 7 lines and a stride of 2, three lines of output take 11 products in place of 21.
+
+#include <algorithm>
+#include <array>
+
+namespace sheave::kernels::tuned {
+
+namespace winograd {
+
+/// Computes the lines of a planar convolution a group at a time, in a workspace.
+class line_group {
+ public:
+  /// The output lines in a group, or 0 if the method does not suit.
+  static index_t height_for(const convolution& job) {
+    const window_axis& down = job.shape.y;
+    const index_t taps = ceil_div(down.kernel, down.stride);
+    const bool applies = job.planar && job.groups == 1 && job.weights.type == f32 && job.weights.balance == nullptr &&
+                         down.dilation == 1 && taps >= 3 && taps < patch_side;
+    if (!applies || job.weights.depth < least_depth || job.in.channels * down.stride > most_planes) return 0;
+    return layout(job).end <= workspace_floats ? patch_side + 1 - taps : 0;
+  }
+
+  line_group(const convolution& job, const epilogue& after, float* workspace)
+      : job_(job), after_(after), height_(height_for(job)), room_(job), workspace_(workspace) {
+    for (index_t plane = 0; plane < room_.planes; ++plane) plane_starts_[plane] = plane * job.in.width;
+    transform_filter();
+  }
+
+  void compute(index_t batch, index_t top) const {
+    const image& out = job_.out;
+    const index_t lines = std::min(height_, out.height - top);
+    if (!transform_lines(batch, top)) {
+      for (index_t y = top; y < top + lines; ++y) {
+        convolve_pixels(job_, {(batch * out.height + y) * out.width, out.width, 0, out.channels}, 0, 1,
+                        out.at(batch, y, 0), after_, {.workspace = workspace_});
+      }
+      return;
+    }
+    for (index_t x = 0; x < out.width; x += run_pixels) {
+      const index_t pixels = std::min(run_pixels, out.width - x);
+      for (index_t point = 0; point < patch_side; ++point) multiply(point, x, pixels);
+      store(out.at(batch, top, x), lines, pixels);
+    }
+    for (index_t y = top; y < top + lines; ++y)
+      after_.finish({out.at(batch, y, 0), out.pixel_stride, out.width, out.channels}, 0);
+  }
+
+ private:
+  /// Below this, transforming the outputs costs what the products save.
+  static constexpr index_t least_depth = 48;
+  static constexpr index_t most_planes = 16;
+  static constexpr index_t run_pixels = 60;
+
+  /// A plane is one channel in one phase, and the phases with the most lines come first.
+  struct layout {
+    index_t planes;
+    index_t depth;
+    index_t columns;
+    /// Where (point, panel, plane, x, 16) starts.
+    index_t weights = shared_workspace_floats;
+    /// (pixel, point, column)
+    index_t sums;
+    /// (point, plane, x)
+    index_t inputs;
+    index_t end;
+
+    explicit layout(const convolution& job)
+        : planes(job.in.channels * job.shape.y.stride),
+          depth(planes * job.shape.x.kernel),
+          columns(round_up(job.out.channels, panel_width)),
+          sums(weights + patch_side * depth * columns),
+          inputs(sums + patch_side * run_pixels * columns),
+          end(inputs + patch_side * planes * job.in.width) {}
+  };
+
+  [[gnu::noinline]] void transform_filter() const {
+    simd::dispatch([this]<class Isa>(Isa) SHEAVE_INLINE {
+      using vector = simd::floats<Isa>;
+      const index_t channels = job_.in.channels;
+      const index_t length = job_.shape.x.kernel * panel_width;
+      const index_t stride = room_.depth * room_.columns;
+      float* to = workspace_ + room_.weights;
+      for (index_t column = 0; column < room_.columns; column += panel_width) {
+        for (index_t plane = 0; plane < room_.planes; ++plane, to += length) {
+          const auto* filter =
+              reinterpret_cast<const float*>(job_.weights.at(plane % channels * job_.shape.taps(), column));
+          for (index_t i = 0; i < length; i += Isa::lanes) {
+            evaluate_filter<vector>(
+                patch_side + 1 - height_,
+                [&](index_t tap) SHEAVE_INLINE {
+                  const index_t y = tap * job_.shape.y.stride + plane / channels;
+                  return y < job_.shape.y.kernel ? vector::load(filter + y * length + i) : vector(0.0F);
+                },
+                [&](int point, const vector& weight) SHEAVE_INLINE { weight.store(to + point * stride + i); });
+          }
+        }
+      }
+    });
+  }
+
+  /// False if a value is not finite, which the transform would spread.
+  [[nodiscard, gnu::noinline]] bool transform_lines(index_t batch, index_t top) const {
+    bool finite = true;
+    simd::dispatch([=, this, &finite]<class Isa>(Isa) SHEAVE_INLINE {
+      using vector = simd::floats<Isa>;
+      const image in = job_.in;
+      const index_t step = job_.shape.y.stride;
+      const index_t stride = room_.planes * in.width;
+      vector witness = 0.0F;
+      for (index_t plane = 0; plane < room_.planes; ++plane) {
+        const index_t first = window_start(job_.shape.y, top) + plane / in.channels;
+        const float* from = in.at(batch, 0, 0) + plane % in.channels * in.channel_stride;
+        float* to = workspace_ + room_.inputs + plane * in.width;
+        simd::for_each_vector<Isa>(in.width, [&](index_t x, auto count) SHEAVE_INLINE {
+          vector given[patch_side];
+          vector found[patch_side];
+          SHEAVE_UNROLL for (int i = 0; i < patch_side; ++i) {
+            const index_t y = first + i * step;
+            given[i] = y < in.height ? vector::load(from + y * in.line_stride + x, count) : vector(0.0F);
+          }
+          transform_input(given, found);
+          SHEAVE_UNROLL for (int i = 0; i < patch_side; ++i) found[i].store(to + i * stride + x, count);
+          witness = fma(found[0] + found[patch_side - 1], 0.0F, witness);
+        });
+      }
+      finite = witness.sum() == 0;
+    });
+    return finite;
+  }
+
+  void multiply(index_t point, index_t x, index_t pixels) const {
+    const auto [down, across] = job_.shape;
+    // The last point takes only a phase's last line, which the short phases lack.
+    const index_t phases = point < patch_side - 1 ? down.stride : (down.kernel - 1) % down.stride + 1;
+    multiply_block({.rows = pixels,
+                    .columns = room_.columns,
+                    .a = workspace_ + room_.inputs + point * room_.planes * job_.in.width + window_start(across, x),
+                    .a_stride = across.stride,
+                    .taps = std::span(plane_starts_).first(static_cast<std::size_t>(phases * job_.in.channels)),
+                    .depth = across.kernel,
+                    .b = workspace_ + room_.weights + point * room_.depth * room_.columns,
+                    .b_panel_stride = room_.depth * panel_width,
+                    .c = workspace_ + room_.sums + point * room_.columns,
+                    .c_stride = patch_side * room_.columns});
+  }
+
+  [[gnu::noinline]] void store(float* corner, index_t lines, index_t pixels) const {
+    simd::dispatch([=, this]<class Isa>(Isa) SHEAVE_INLINE {
+      using vector = simd::floats<Isa>;
+      const image out = job_.out;
+      const epilogue after = after_;
+      const index_t stride = room_.columns;
+      const index_t last = height_ - 1;
+      const float* sums = workspace_ + room_.sums;
+      for (index_t x = 0; x < pixels; ++x, sums += patch_side * stride) {
+        simd::for_each_vector<Isa>(out.channels, [&](index_t column, auto count) SHEAVE_INLINE {
+          vector products[patch_side];
+          vector found[4];
+          SHEAVE_UNROLL for (int i = 0; i < patch_side; ++i) products[i] = vector::load(sums + i * stride + column);
+          // The point at infinity belongs to the last output, which is not always the fourth.
+          const vector leading = std::exchange(products[patch_side - 1], 0.0F);
+          transform_output(products, found);
+          const vector bias = after.bias != nullptr ? vector::load(after.bias + column, count) : vector(0.0F);
+          SHEAVE_UNROLL for (int y = 0; y < 4; ++y) {
+            if (y >= lines) continue;
+            after.store(found[y] + (y == last ? bias + leading : bias),
+                        corner + y * out.line_stride + x * out.pixel_stride + column, count);
+          }
+        });
+      }
+    });
+  }
+
+  const convolution& job_;
+  const epilogue& after_;
+  index_t height_;
+  layout room_;
+  float* workspace_;
+  std::array<index_t, most_planes> plane_starts_{};
+};
+
+}  // namespace winograd
+
+/// Whether there are enough pixels to repay transforming the filter, in lines long enough to fill a tile.
+inline bool has_tall_filter(const convolution& job) {
+  const index_t height = winograd::line_group::height_for(job);
+  return height > 0 && job.out.height >= height && job.out.width >= tile_height &&
+         job.out.height * job.out.width >= 128;
+}
+
+[[gnu::noinline]] inline void convolve_tall_filter(const workers& team, const convolution& job, const epilogue& after) {
+  const index_t height = winograd::line_group::height_for(job);
+  const index_t each = ceil_div(job.out.height, height);
+  const even_split groups{job.out.batches * each, std::min(job.out.batches * each, team.threads())};
+  team.run(groups.parts, [&](index_t task, float* workspace) {
+    const winograd::line_group lines(job, after, workspace);
+    for (index_t i = groups.start(task); i < groups.start(task + 1); ++i) lines.compute(i / each, i % each * height);
+  });
+}
+
+}  // namespace sheave::kernels::tuned
+
+// ---- sheave/kernels/tuned/winograd_row.hpp
+
+// The inner loop of the 3x3 convolution, which transforms weights in registers on their way to the multipliers.
+
+#include <array>
+#include <cstdint>
+#include <utility>
+
+namespace sheave::kernels::tuned::winograd {
+
 /// The input channels that are multiplied at a time.
 inline constexpr index_t pass_channels = 64;
 inline constexpr index_t pass_floats = pass_channels * panel_width;
-/// The tiles that are multiplied as the weights are transformed, which hides the transform's loads and stores.
+/// The tiles that one `row_pass` takes on the widest instruction set.
 inline constexpr index_t most_leading_tiles = 4;
 
 // A tile's six positions of one row lie side by side, and so do those of a panel of weights. The extra line keeps
 // them in different cache sets.
 inline constexpr index_t input_stride = patch_side * pass_channels + panel_width;
 inline constexpr index_t sum_stride = patch_side * strip_width + panel_width;
+inline constexpr index_t line_stride = pass_floats + panel_width;
 inline constexpr index_t weight_stride = pass_channels * strip_width + panel_width;
 
-/// One panel of the weights in one row of positions, over one pass.
+/// A few tiles and one panel of the weights, in one row of positions, over one pass.
 struct row_pass {
-  index_t row;
   index_t depth;
-  const float* filter;
+  /// The filter's lines, from its constant term on. A single line needs only the first.
+  std::array<const float*, 3> lines;
   index_t tap_stride;
+  float point;
   const float* inputs;
   float* sums;
   bool continues;
-  /// Null if no tiles follow the leading ones.
-  float* transformed;
-  std::array<const std::byte*, 2> upcoming;
-  index_t upcoming_step;
+  float* kept;
+  /// Half as much is fetched from the second.
+  std::array<std::uintptr_t, 2> upcoming = {};
+  std::uintptr_t upcoming_step = 0;
+
+  /// Moves on to the tiles after these.
+  void skip(index_t tiles) {
+    inputs += tiles * input_stride;
+    sums += tiles * sum_stride;
+    upcoming[0] += upcoming_step * static_cast<std::uintptr_t>(depth);
+    upcoming[1] += upcoming_step / 2 * static_cast<std::uintptr_t>(depth);
+  }
 };
 
-/// Evaluates the filter's lines at the row's point, transforms along them, and multiplies the leading tiles.
-template <class Isa, bool IsOuter>
-SHEAVE_INLINE inline void lead_row(const row_pass& given) {
+/// What is left in `row_pass::kept` for the tiles that follow.
+enum class keeping : std::uint8_t { nothing, line, weights };
+
+/// Evaluates the filter's `Lines` at the row's point, transforms along the result, and multiplies the tiles.
+template <class Isa, int Lines, keeping Keeps>
+SHEAVE_INLINE inline void multiply_row(const row_pass& given) {
   using vector = simd::floats<Isa>;
-  static constexpr std::array<float, patch_side> points{0, near, -near, far, -far, 0};
   constexpr int tiles = Isa::tile_vectors;
-  const row_pass job = given;
-  const vector point = points[job.row];
   for (index_t lane = 0; lane < panel_width; lane += Isa::lanes) {
-    vector sums[tiles][patch_side];
+    row_pass job = given;
+    const vector point = job.point;
+    const auto sum_at = [&](int i) {
+      return job.sums + i / patch_side * sum_stride + i % patch_side * strip_width + lane;
+    };
+    vector sums[tiles * patch_side];
     SHEAVE_UNROLL for (int i = 0; i < tiles * patch_side; ++i) {
-      const float* earlier = job.sums + i / patch_side * sum_stride + i % patch_side * strip_width + lane;
-      sums[i / patch_side][i % patch_side] = job.continues ? vector::load(earlier) : vector(0.0F);
+      sums[i] = job.continues ? vector::load(sum_at(i)) : vector(0.0F);
     }
-    const float* filter = job.filter + lane + (job.row == patch_side - 1 ? 6 * job.tap_stride : 0);
-    for (index_t k = 0; k < job.depth; ++k, filter += panel_width) {
-      for (const std::byte* piece : job.upcoming) __builtin_prefetch(piece + k * job.upcoming_step, 0, 2);
-      const auto tap = [&](int position) SHEAVE_INLINE { return vector::load(filter + position * job.tap_stride); };
+    SHEAVE_UNROLL for (int y = 0; y < Lines; ++y) job.lines[y] += lane;
+    float* kept = job.kept + lane;
+    for (const float *inputs = job.inputs, *end = inputs + job.depth; inputs != end; ++inputs, kept += panel_width) {
+      if constexpr (Keeps != keeping::weights) {
+        prefetch_address(std::exchange(job.upcoming[0], job.upcoming[0] + job.upcoming_step));
+        prefetch_address(std::exchange(job.upcoming[1], job.upcoming[1] + job.upcoming_step / 2));
+      }
       vector line[3];
       SHEAVE_UNROLL for (int x = 0; x < 3; ++x) {
-        line[x] = IsOuter ? tap(x).pinned() : fma(fma(tap(x + 6), point, tap(x + 3)), point, tap(x));
+        const auto tap = [&](int y) SHEAVE_INLINE { return vector::load(job.lines[y] + x * job.tap_stride); };
+        line[x] = Lines == 1 ? tap(0).pinned() : fma(fma(tap(2), point, tap(1)), point, tap(0));
+        if constexpr (Keeps == keeping::line) line[x].store(kept + x * line_stride);
       }
-      vector weights[patch_side];
-      transform_weights(line, weights);
-      SHEAVE_UNROLL for (int x = 0; x < patch_side; ++x) {
-        if (job.transformed != nullptr) weights[x].store(job.transformed + x * weight_stride + k * panel_width + lane);
+      // Left to itself, the compiler keeps a pointer for each tap, and runs out of registers.
+      SHEAVE_UNROLL for (int y = 0; y < Lines; ++y) asm("" : "+r"(job.lines[y] += panel_width));
+      transform_weights(line, [&](int x, const vector& weight) SHEAVE_INLINE {
+        if constexpr (Keeps == keeping::weights) weight.store(kept + x * weight_stride);
         SHEAVE_UNROLL for (int tile = 0; tile < tiles; ++tile) {
-          sums[tile][x] = fma(weights[x], job.inputs[tile * input_stride + x * pass_channels + k], sums[tile][x]);
+          vector& sum = sums[tile * patch_side + x];
+          sum = fma(weight, inputs[tile * input_stride + x * pass_channels], sum);
         }
-      }
+      });
     }
-    SHEAVE_UNROLL for (int i = 0; i < tiles * patch_side; ++i) {
-      sums[i / patch_side][i % patch_side].store(job.sums + i / patch_side * sum_stride + i % patch_side * strip_width +
-                                                 lane);
-    }
+    SHEAVE_UNROLL for (int i = 0; i < tiles * patch_side; ++i) sums[i].store(sum_at(i));
   }
 }
 
-template <bool IsOuter>
-[[gnu::noinline]] void lead_row(const row_pass& job) {
-  simd::dispatch([&job]<class Isa>(Isa) SHEAVE_INLINE { lead_row<Isa, IsOuter>(job); });
+template <int Lines, keeping Keeps>
+[[gnu::noinline]] void multiply_row(const row_pass& job) {
+  simd::dispatch([&job]<class Isa>(Isa) SHEAVE_INLINE { multiply_row<Isa, Lines, Keeps>(job); });
 }
 
-/// Some consecutive tiles of the output, and their place in a workspace.
+}  // namespace sheave::kernels::tuned::winograd
+
+// ---- sheave/kernels/tuned/winograd_bundle.hpp
+
+// Finds the weights of a 3x3 convolution for `multiply_row`, whatever their dtype and however narrow their groups.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+
+namespace sheave::kernels::tuned::winograd {
+
+/// The weights between some input channels and some panels of a strip, as (panel, tap) pieces of floats.
+struct filter {
+  /// Counted within the bundle.
+  index_t first_channel;
+  index_t depth;
+  index_t first_panel;
+  index_t panels;
+  const float* taps;
+  index_t tap_stride;
+  /// Whether an earlier filter has begun these panels' sums.
+  bool continues;
+  /// The first piece of the filter that follows.
+  const std::byte* next;
+};
+
+/// Groups that are computed together: one, or as many narrow ones as make a strip.
+class bundle {
+ public:
+  static constexpr index_t room_floats = 9 * pass_channels * strip_width;
+
+  /// Zero if the groups are too narrow to gain, and cannot be joined.
+  static index_t groups_in_each(const convolution& job) {
+    const index_t channels = job.group_channels();
+    const index_t columns = job.weights.columns;
+    const bool fill_panels = channels % panel_width == 0 && columns % panel_width == 0;
+    const bool share_panels = channels == columns && panel_width % channels == 0 && job.in.channels % panel_width == 0;
+    if (job.groups > 1 && (fill_panels || share_panels) && pass_channels % channels == 0) {
+      return std::max<index_t>(strip_width / std::max(channels, columns), 1);
+    }
+    return channels >= panel_width && columns >= panel_width && channels * columns >= 512 ? 1 : 0;
+  }
+
+  bundle(const convolution& job, index_t number)
+      : job(job),
+        first_group(number * groups_in_each(job)),
+        groups(std::min(groups_in_each(job), job.groups - first_group)) {}
+
+  [[nodiscard]] index_t first_channel() const { return first_group * job.group_channels(); }
+  [[nodiscard]] index_t channels() const { return groups * job.group_channels(); }
+  [[nodiscard]] index_t first_column() const { return first_group * job.weights.columns; }
+  [[nodiscard]] index_t columns() const { return groups * job.weights.columns; }
+  [[nodiscard]] index_t tap_bytes() const { return job.weights.bytes_of(job.group_channels() * panel_width); }
+
+  /// Calls `visit(filter)` on all that a strip of the bundle's columns needs. Each may lie in `room`.
+  template <class Visit>
+  void for_each_filter(index_t column, index_t count, float* room, const Visit& visit) const {
+    const index_t depth = job.group_channels();
+    const index_t width = job.weights.columns;
+    if (groups == 1) {
+      for (index_t k = 0; k < depth; k += pass_channels) visit(of_group(0, k, column, count, room));
+    } else if (width >= panel_width) {
+      for (index_t group = 0; group < groups; ++group) visit(of_group(group, 0, 0, width, room));
+    } else {
+      for (index_t panel = 0; panel < count / panel_width; ++panel) visit(of_narrow_groups(panel, room));
+    }
+  }
+
+  const convolution& job;
+  index_t first_group;
+  index_t groups;
+
+ private:
+  [[nodiscard]] filter of_group(index_t group, index_t k, index_t column, index_t count, float* room) const {
+    const packed_weights weights = job.weights.group(first_group + group);
+    const index_t channels = job.group_channels();
+    const index_t depth = std::min(pass_channels, channels - k);
+    const index_t panels = ceil_div(count, panel_width);
+    for (index_t piece = 1; weights.type != f32 && piece < 9 * panels; ++piece) {
+      static_cast<void>(
+          weights.floats_at(piece * channels + k, column, depth * panel_width, room + piece * pass_floats));
+    }
+    return {.first_channel = group * channels + k,
+            .depth = depth,
+            .first_panel = group * panels,
+            .panels = panels,
+            .taps = weights.floats_at(k, column, depth * panel_width, room),
+            .tap_stride = weights.type == f32 ? channels * panel_width : pass_floats,
+            .continues = k > 0,
+            .next = k + depth < channels ? weights.at(k + depth, column) : weights.after(column, count).data()};
+  }
+
+  /// Lays the groups along the diagonal of one panel. Each was packed as a panel of its own, filled up with zeros, so a
+  /// row that is read from a little earlier has its weights in place.
+  [[nodiscard]] filter of_narrow_groups(index_t panel, float* room) const {
+    constexpr index_t piece = panel_width * panel_width;
+    const index_t width = job.weights.columns;
+    const index_t sharing = panel_width / width;
+    const packed_weights weights = job.weights.group(first_group + panel * sharing);
+    const float* from = weights.floats_at(0, 0, 9 * piece, room + 9 * piece);
+    for (index_t shift = 0; shift < panel_width; shift += width) {
+      for (index_t tap = 0; tap < 9; ++tap, from += width * panel_width) {
+        for (index_t row = 0; row < width; ++row) {
+          std::memcpy(room + tap * piece + (shift + row) * panel_width, from + row * panel_width - shift,
+                      panel_width * sizeof(float));
+        }
+      }
+    }
+    return {panel * panel_width, panel_width, panel, 1, room, piece, false, weights.group(sharing).at(0, 0)};
+  }
+};
+
+}  // namespace sheave::kernels::tuned::winograd
+
+// ---- sheave/kernels/tuned/winograd.hpp
+
+// 3x3 convolution by Winograd's F(4x4, 3x3): 36 multiplications for a tile of 16 outputs, in place of 144.
+//
+// The weights are transformed as they are used. Stored transformed they would be four times the size, and reading
+// that from memory costs more than the transform does.
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+namespace sheave::kernels::tuned {
+
+namespace winograd {
+
+inline constexpr index_t tile_side = 4;
+
+/// Some consecutive tiles of one bundle's output, and their place in a workspace.
 class tile_block {
  public:
   static index_t tiles_of(const image& out) {
@@ -13183,21 +14497,25 @@ class tile_block {
   }
 
   /// Zero if not even the leading ones fit.
-  static index_t most_tiles(index_t channels) {
-    const index_t each = patch_side * (ceil_div(channels, pass_channels) * input_stride + sum_stride);
-    const index_t fitting = (workspace_floats - patch_side * weight_stride - widened_floats) / each;
-    return fitting < most_leading_tiles ? 0 : std::min<index_t>(fitting, 52);
+  static index_t most_tiles(const bundle& part) {
+    if (part.groups > 1) return 4 * most_leading_tiles;
+    const index_t each = patch_side * (ceil_div(part.channels(), pass_channels) * input_stride + sum_stride);
+    const index_t fitting = (workspace_floats - patch_side * weight_stride - bundle::room_floats) / each;
+    return std::min<index_t>(fitting / most_leading_tiles * most_leading_tiles, 52);
   }
 
-  tile_block(const convolution& job, index_t first, index_t count, float* workspace)
-      : job_(job),
+  tile_block(const bundle& part, index_t first, index_t count, float* workspace)
+      : job_(part.job),
+        bundle_(part),
         first_(first),
         count_(count),
-        room_(std::max(count, most_leading_tiles)),
+        room_(count <= few_tiles ? round_up(count, most_leading_tiles) : count),
         weights_(workspace),
         sums_(weights_ + patch_side * weight_stride),
         inputs_(sums_ + patch_side * room_ * sum_stride),
-        widened_(inputs_ + ceil_div(job.in.channels, pass_channels) * patch_side * room_ * input_stride) {}
+        widened_(inputs_ + ceil_div(part.channels(), pass_channels) * patch_side * room_ * input_stride) {
+    while (tall_count_ > 1 && corner_of(tall_count_ - 1)[1] + tile_side > job_.out.height) --tall_count_;
+  }
 
   /// Leaves (pass, row, tile, column, channel of the pass). False if a value is not finite, which the transform would
   /// spread.
@@ -13212,7 +14530,12 @@ class tile_block {
   }
 
   void compute_strip(index_t column, index_t columns, const epilogue& after) const {
-    for (index_t k = 0; k < job_.in.channels; k += pass_channels) multiply_pass(k, column, columns);
+    const index_t leading = simd::with_instruction_set([]<class Isa>(Isa) { return index_t{Isa::tile_vectors}; });
+    const bool in_turns = bundle_.groups > 1 || count_ * most_leading_tiles <= leading * few_tiles;
+    bundle_.for_each_filter(column, columns, widened_, [&](const filter& weights) {
+      in_turns ? multiply_in_turns(weights, leading) : multiply_as_blocks(weights, leading);
+    });
+    column += bundle_.first_column();
     store_outputs(column, columns, after);
     if (after.chain.code.empty()) return;
     for_each_line([&](float* out, index_t, index_t pixels) {
@@ -13235,7 +14558,8 @@ class tile_block {
   }
 
  private:
-  static constexpr index_t widened_floats = 9 * pass_channels * strip_width;
+  /// Up to this many, transforming each weight again for every few tiles costs less than storing it would.
+  static constexpr index_t few_tiles = 20;
 
   /// The batch, line and column of a tile's first output.
   [[nodiscard]] std::array<index_t, 3> corner_of(index_t tile) const {
@@ -13258,15 +14582,15 @@ class tile_block {
       lines |= static_cast<unsigned>(is_inside(job_.shape.y, y + i)) << i;
       pixels |= static_cast<unsigned>(is_inside(job_.shape.x, x + i)) << i;
     }
-    const index_t corner = batch * in.batch_stride + y * in.line_stride + x * in.pixel_stride;
+    const index_t corner = batch * in.batch_stride + y * in.line_stride + x * in.pixel_stride + bundle_.first_channel();
     const index_t stride = room_ * input_stride;
-    for (index_t channel = 0; channel < in.channels; channel += Isa::lanes) {
+    simd::for_each_vector<Isa>(bundle_.channels(), [&](index_t channel, auto count) SHEAVE_INLINE {
       float* to =
           inputs_ + channel / pass_channels * patch_side * stride + tile * input_stride + channel % pass_channels;
       transform_square<vector, 6, 6>(
           [&](int row, int column) SHEAVE_INLINE {
             if ((lines >> row & pixels >> column & 1U) == 0) return vector(0.0F);
-            return vector::load(in.data + (corner + row * in.line_stride + column * in.pixel_stride + channel));
+            return vector::load(in.data + (corner + row * in.line_stride + column * in.pixel_stride + channel), count);
           },
           [](const auto& d, auto& v) SHEAVE_INLINE { transform_input(d, v); },
           [&](int row, int column, const vector& v) SHEAVE_INLINE {
@@ -13274,99 +14598,115 @@ class tile_block {
             // The four corners between them depend on every input.
             if (row % 5 == 0 && column % 5 == 0) witness = fma(v, 0.0F, witness);
           });
-    }
+    });
   }
 
-  /// Of the pass's weights, as (panel, tap) pieces of floats.
-  [[nodiscard]] row_pass find_filter(index_t k, index_t column, index_t columns) const {
-    row_pass pass{};
-    pass.depth = std::min(pass_channels, job_.in.channels - k);
-    pass.filter = job_.weights.floats_at(k, column, pass.depth * panel_width, widened_);
-    pass.tap_stride = job_.weights.type == f32 ? job_.in.channels * panel_width : pass_floats;
-    for (index_t piece = 1; job_.weights.type != f32 && piece < 9 * columns / panel_width; ++piece) {
-      static_cast<void>(job_.weights.floats_at(piece * job_.in.channels + k, column, pass.depth * panel_width,
-                                               widened_ + piece * pass_floats));
-    }
-    return pass;
+  [[nodiscard]] row_pass start_row(const filter& weights, index_t panel, index_t row) const {
+    const bool is_reversed = row > 2;
+    const float* first = weights.taps + (9 * panel + (is_reversed ? 6 : 0)) * weights.tap_stride;
+    const index_t step = (is_reversed ? -3 : 3) * weights.tap_stride;
+    return {weights.depth,
+            {first, first + step, first + 2 * step},
+            weights.tap_stride,
+            row % 2 == 1 ? near : -near,
+            inputs_ + (weights.first_channel / pass_channels * patch_side + row) * room_ * input_stride +
+                weights.first_channel % pass_channels,
+            sums_ + row * room_ * sum_stride + (weights.first_panel + panel) * panel_width,
+            weights.continues,
+            weights_};
   }
 
-  void multiply_pass(index_t k, index_t column, index_t columns) const {
-    const index_t leading = simd::with_instruction_set([]<class Isa>(Isa) { return index_t{Isa::tile_vectors}; });
-    const row_pass first = find_filter(k, column, columns);
-    const bool is_last = k + first.depth == job_.in.channels;
-    const std::byte* next = job_.weights.at(is_last ? 0 : k + first.depth, is_last ? column + columns : column);
-    const index_t tap_bytes = job_.weights.bytes_of(job_.in.channels * panel_width);
-    for (index_t row = 0; row < patch_side; ++row) {
-      const float* inputs = inputs_ + (k / pass_channels * patch_side + row) * room_ * input_stride;
-      float* sums = sums_ + row * room_ * sum_stride;
-      for (index_t panel = 0; panel < columns / panel_width; ++panel) {
+  static bool is_outer(index_t row) { return row == 0 || row == patch_side - 1; }
+
+  /// Only a tile's fourth line depends on the last row of positions, so tiles at the bottom may do without.
+  [[nodiscard]] index_t tiles_in(index_t row) const { return row == patch_side - 1 ? tall_count_ : count_; }
+
+  void multiply_in_turns(const filter& weights, index_t leading) const {
+    const auto tap = static_cast<std::uintptr_t>(bundle_.tap_bytes());
+    const auto step = static_cast<std::uintptr_t>(job_.weights.bytes_of(panel_width));
+    auto next = reinterpret_cast<std::uintptr_t>(weights.next);
+    for (index_t panel = 0; panel < weights.panels; ++panel, next += 9 * tap) {
+      for (unsigned row = 0; row < patch_side; ++row) {
+        row_pass pass = start_row(weights, panel, row);
+        const auto turns = static_cast<unsigned>(ceil_div(tiles_in(row), leading));
         // The six rows between them fetch the nine taps of the next pass.
-        const std::byte* upcoming = next + (9 * panel + row) * tap_bytes;
-        (row == 0 || row == patch_side - 1
-             ? lead_row<true>
-             : lead_row<false>)({row,
-                                 first.depth,
-                                 first.filter + 9 * panel * first.tap_stride,
-                                 first.tap_stride,
-                                 inputs,
-                                 sums + panel * panel_width,
-                                 k > 0,
-                                 count_ > leading ? weights_ + panel * pass_floats : nullptr,
-                                 {upcoming, upcoming + (row < 3 ? 6 * tap_bytes : 0)},
-                                 job_.weights.bytes_of(panel_width)});
+        pass.upcoming = {next + row * tap,
+                         next + (6 + row / 2) * tap + row % 2 * step * static_cast<std::uintptr_t>(pass.depth) / 2};
+        pass.upcoming_step = step / turns;
+        for (unsigned turn = 0; turn < turns; ++turn, pass.skip(leading)) {
+          if (turn > 0 || is_outer(row)) {
+            multiply_row<1, keeping::nothing>(pass);
+            continue;
+          }
+          (turns > 1 ? multiply_row<3, keeping::line> : multiply_row<3, keeping::nothing>)(pass);
+          pass.lines[0] = pass.kept;
+          pass.tap_stride = line_stride;
+        }
       }
-      for (index_t x = 0; x < patch_side && count_ > leading; ++x) {
-        float* rest = sums + leading * sum_stride + x * strip_width;
-        multiply_block({.rows = count_ - leading,
-                        .columns = columns,
-                        .a = inputs + leading * input_stride + x * pass_channels,
+    }
+  }
+
+  /// The leading tiles are multiplied as the weights are transformed, which hides the transform's loads and stores.
+  void multiply_as_blocks(const filter& weights, index_t leading) const {
+    for (index_t row = 0; row < patch_side; ++row) {
+      for (index_t panel = 0; panel < weights.panels; ++panel) {
+        row_pass pass = start_row(weights, panel, row);
+        pass.kept += panel * pass_floats;
+        (is_outer(row) ? multiply_row<1, keeping::weights> : multiply_row<3, keeping::weights>)(pass);
+      }
+      const row_pass first = start_row(weights, 0, row);
+      for (index_t x = 0; x < patch_side; ++x) {
+        float* rest = first.sums + leading * sum_stride + x * strip_width;
+        multiply_block({.rows = tiles_in(row) - leading,
+                        .columns = weights.panels * panel_width,
+                        .a = first.inputs + leading * input_stride + x * pass_channels,
                         .a_stride = input_stride,
                         .depth = first.depth,
                         .b = weights_ + x * weight_stride,
                         .b_panel_stride = pass_floats,
                         .c = rest,
                         .c_stride = sum_stride,
-                        .addend = k > 0 ? rest : nullptr,
-                        .addend_stride = sum_stride});
+                        .addend = first.continues ? rest : nullptr,
+                        .addend_stride = sum_stride,
+                        .upcoming = {weights.next + (row * patch_side + x) * bundle_.tap_bytes(),
+                                     static_cast<std::size_t>(job_.weights.bytes_of(pass_floats))}});
       }
     }
   }
 
-  [[gnu::noinline]] void store_outputs(index_t first_column, index_t columns, const epilogue& after) const {
+  [[gnu::noinline]] void store_outputs(index_t first_column, index_t columns, const epilogue& given) const {
     simd::dispatch([&, this]<class Isa>(Isa) SHEAVE_INLINE {
       using vector = simd::floats<Isa>;
       const image out = job_.out;
-      const vector floor = after.floor;
-      const vector ceiling = after.ceiling;
+      const epilogue after = given;
       const index_t stride = room_ * sum_stride;
       for (index_t tile = 0; tile < count_; ++tile) {
         const auto [batch, top, left] = corner_of(tile);
         const index_t height = out.height - top;
         const index_t width = out.width - left;
         float* corner = out.at(batch, top, left) + first_column;
-        const float* addend = after.addend_at(corner);
-        for (index_t i = 0; i < columns; i += Isa::lanes) {
+        simd::for_each_vector<Isa>(columns, [&](index_t i, auto count) SHEAVE_INLINE {
           const float* sums = sums_ + tile * sum_stride + i;
-          const vector bias = after.bias != nullptr ? vector::load(after.bias + first_column + i) : vector(0.0F);
+          const vector bias = after.bias != nullptr ? vector::load(after.bias + first_column + i, count) : vector(0.0F);
           transform_square<vector, 6, 4>(
               [&](int row, int column)
                   SHEAVE_INLINE { return vector::load(sums + row * stride + column * strip_width); },
               [](const auto& m, auto& y) SHEAVE_INLINE { transform_output(m, y); },
               [&](int row, int column, const vector& y) SHEAVE_INLINE {
                 if (row >= height || column >= width) return;
-                const index_t offset = row * out.line_stride + column * out.pixel_stride + i;
-                const vector sum = addend != nullptr ? y + bias + vector::load(addend + offset) : y + bias;
-                clamp(sum, floor, ceiling).store(corner + offset);
+                after.store(y + bias, corner + row * out.line_stride + column * out.pixel_stride + i, count);
               });
-        }
+        });
       }
     });
   }
 
   const convolution& job_;
+  const bundle& bundle_;
   index_t first_;
   index_t count_;
-  /// For tiles, which is never fewer than the leading ones.
+  index_t tall_count_ = count_;
+  /// For tiles, in whole turns.
   index_t room_;
   float* weights_;
   float* sums_;
@@ -13381,14 +14721,12 @@ inline bool suits_winograd(const convolution& job) {
   const auto is_plain = [](const window_axis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  const index_t channels = job.in.channels;
-  const index_t columns = job.out.channels;
-  if (!is_plain(job.shape.y) || !is_plain(job.shape.x) || job.planar || job.groups != 1 ||
-      job.weights.balance != nullptr)
+  if (!is_plain(job.shape.y) || !is_plain(job.shape.x) || job.planar || job.weights.balance != nullptr ||
+      winograd::bundle::groups_in_each(job) == 0) {
     return false;
-  if (channels % panel_width != 0 || columns % panel_width != 0 || channels * columns < 512) return false;
+  }
   const index_t tiles = winograd::tile_block::tiles_of(job.out);
-  const index_t at_once = std::min(tiles, winograd::tile_block::most_tiles(job.in.channels));
+  const index_t at_once = std::min(tiles, winograd::tile_block::most_tiles({job, 0}));
   // A tile costs as much as four pixels, and transforming a block's weights as much as two tiles.
   const index_t cost =
       4 * (std::max(tiles, winograd::most_leading_tiles) + 2 * ceil_div(tiles, std::max<index_t>(at_once, 1)));
@@ -13397,25 +14735,30 @@ inline bool suits_winograd(const convolution& job) {
 
 [[gnu::noinline]] inline void convolve_by_winograd(const workers& team, const convolution& job, const epilogue& after) {
   const index_t tiles = winograd::tile_block::tiles_of(job.out);
-  const index_t strips = ceil_div(job.out.channels, strip_width);
-  even_split blocks{tiles, ceil_div(tiles, winograd::tile_block::most_tiles(job.in.channels))};
-  even_split groups{job.out.channels, 1, strip_width};
+  const winograd::bundle widest(job, 0);
+  const index_t bundles = ceil_div(job.groups, widest.groups);
+  even_split blocks{tiles, ceil_div(tiles, winograd::tile_block::most_tiles(widest))};
+  index_t shares = 1;
   // Threads that share a block each transform its inputs, and with blocks of their own each transforms the weights.
-  if (blocks.parts % team.threads() != 0 && blocks.parts < 8 * team.threads()) {
-    if (strips >= team.threads() && blocks.parts < 2 * team.threads()) {
-      groups.parts = team.threads();
+  // Blocks of their own also keep them on the lines that they work on in the layers around.
+  if (const index_t tasks = blocks.parts * bundles; tasks % team.threads() != 0 && tasks < 8 * team.threads()) {
+    if (ceil_div(widest.columns(), strip_width) >= team.threads() && tiles < 12 * team.threads()) {
+      shares = team.threads();
     } else {
       blocks.parts = std::min(tiles, round_up(blocks.parts, team.threads()));
     }
   }
-  team.run(blocks.parts * groups.parts, [&](index_t task, float* workspace) {
-    const index_t first = groups.start(task / blocks.parts);
-    const index_t end = first + groups.size(task / blocks.parts);
-    const winograd::tile_block block(job, blocks.start(task % blocks.parts), blocks.size(task % blocks.parts),
-                                     workspace);
+  team.run(shares * blocks.parts * bundles, [&](index_t task, float* workspace) {
+    const winograd::bundle part(job, task % bundles);
+    const index_t number = task / bundles % blocks.parts;
+    const even_split columns{part.columns(), shares, strip_width};
+    const index_t first = columns.start(task / bundles / blocks.parts);
+    const index_t end = columns.start(task / bundles / blocks.parts + 1);
+    const winograd::tile_block block(part, blocks.start(number), blocks.size(number), workspace);
     if (!block.load_inputs()) {
       return block.for_each_line([&](float* out, index_t pixel, index_t count) {
-        convolve_pixels(job, {pixel, count, first, end - first}, 0, 1, out, after, workspace);
+        convolve_pixels(job, {pixel, count, first, (end - first) / part.groups}, part.first_group,
+                        part.first_group + part.groups, out, after, {.workspace = workspace});
       });
     }
     for (index_t column = first; column < end; column += strip_width) {
@@ -13452,6 +14795,7 @@ struct layer {
     if (kind == form::pool) return pool(team, job.in, job.shape, pooling, job.out);
     if (kind == form::depthwise)
       return convolve_depthwise(team, {job.in, job.out, job.shape, depthwise_weights}, after);
+    if (has_tall_filter(job)) return convolve_tall_filter(team, job, after);
     (suits_winograd(job) ? convolve_by_winograd : convolve_directly)(team, job, after);
   }
 };
@@ -13560,6 +14904,8 @@ inline bool passes_to(const layer& source, const layer& reader) {
   }
   index_t height = 1;
   while (streams && measure(height + 1) <= cache_floats / 2) ++height;
+  if (const index_t group = winograd::line_group::height_for(layers[0].job); group > 0 && height > group)
+    height -= height % group;
   measure(height);
   for (std::size_t i = 0; i + 1 < layers.size(); ++i) {
     streams = streams && room[i] * team.threads() <= layers[i].job.out.batches * layers[i].job.out.height;
@@ -13661,67 +15007,42 @@ namespace sheave::kernels::tuned {
 
 namespace detail {
 
-/// Combines `count` rows of at most a strip of columns. Partial results keep a long sum's error small.
-template <class Isa, class Term, class Combine>
-SHEAVE_INLINE inline void fold_rows(const float* in, index_t stride, index_t count, index_t columns, float identity,
-                                    const Term& term, const Combine& combine, float* out) {
-  using vector = simd::floats<Isa>;
-  const auto block = std::max<index_t>(64, static_cast<index_t>(std::sqrt(static_cast<float>(count))));
-  for (index_t first = 0; first == 0 || first < count; first += block) {
-    const index_t end = std::min(count, first + block);
-    simd::for_each_vector<Isa>(columns, [&](index_t i, auto lanes) SHEAVE_INLINE {
-      vector even = identity;
-      vector odd = identity;
-      index_t row = first;
-      for (; row + 1 < end; row += 2) {
-        even = combine(even, term(vector::load(in + row * stride + i, lanes), i, lanes));
-        odd = combine(odd, term(vector::load(in + (row + 1) * stride + i, lanes), i, lanes));
-      }
-      if (row < end) even = combine(even, term(vector::load(in + row * stride + i, lanes), i, lanes));
-      if (first > 0) odd = combine(odd, vector::load(out + i, lanes));
-      combine(even, odd).store(out + i, lanes);
-    });
+template <class Combine, class Term = unchanged>
+inline constexpr const reducer<float>& reducing = reducer_of<runtime::hosted_target, float, Combine, Term>;
+
+/// Combines `count` rows. Partial results keep a long sum's error small.
+[[gnu::noinline]] inline void fold_columns(const reducer<float>& with, float identity, const float* in, index_t stride,
+                                           index_t count, index_t columns, const float* centers, float* out) {
+  const auto block = std::max<index_t>(32, static_cast<index_t>(std::sqrt(static_cast<float>(count))));
+  std::fill_n(out, columns, identity);
+  for (index_t first = 0; first < count; first += block) {
+    with.fold_columns({out, in + first * stride, std::min(block, count - first), columns, centers, identity}, stride);
   }
 }
 
-/// For each column, the sum of `in - centers`, or of its squares.
-template <bool Squares>
-[[gnu::noinline]] void sum_columns(const float* in, index_t stride, index_t count, index_t columns,
-                                   const float* centers, float* out) {
-  simd::dispatch([=]<class Isa>(Isa) SHEAVE_INLINE {
-    using vector = simd::floats<Isa>;
-    const auto term = [centers](const vector& x, index_t i, auto lanes) SHEAVE_INLINE {
-      const vector distance = centers != nullptr ? x - vector::load(centers + i, lanes) : x;
-      return Squares ? distance * distance : distance;
-    };
-    fold_rows<Isa>(
-        in, stride, count, columns, 0, term, [](const vector& a, const vector& b) SHEAVE_INLINE { return a + b; }, out);
-  });
+inline const reducer<float>& reducer_for(reduction_kind kind) {
+  return kind == reduction_kind::maximum ? reducing<fn::larger> : reducing<fn::plus>;
 }
 
-[[gnu::noinline]] inline void reduce_columns(reduction_kind kind, const float* in, index_t stride, index_t count,
-                                             index_t columns, float* out) {
-  if (kind != reduction_kind::maximum) return sum_columns<false>(in, stride, count, columns, nullptr, out);
-  simd::dispatch([=]<class Isa>(Isa) SHEAVE_INLINE {
-    using vector = simd::floats<Isa>;
-    fold_rows<Isa>(
-        in, stride, count, columns, -simd::infinity, [](const vector& x, index_t, auto) SHEAVE_INLINE { return x; },
-        [](const vector& a, const vector& b) SHEAVE_INLINE { return maximum(a, b); }, out);
-  });
+constexpr float identity_of(reduction_kind kind) { return kind == reduction_kind::maximum ? -simd::infinity : 0; }
+
+inline void reduce_columns(reduction_kind kind, const float* in, index_t stride, index_t count, index_t columns,
+                           float* out) {
+  fold_columns(reducer_for(kind), identity_of(kind), in, stride, count, columns, nullptr, out);
 }
 
-[[gnu::noinline]] inline float reduce_row(reduction_kind kind, const float* row, index_t size) {
+/// The longest row that is summed in one register.
+inline constexpr index_t short_row = 4096;
+
+/// A long row is halved, which keeps a sum's error small.
+inline float reduce_row(reduction_kind kind, const float* row, index_t size) {
+  const reducer<float>& with = reducer_for(kind);
+  if (size > short_row) {
+    const index_t half = round_up(size / 2, panel_width);
+    return with.combine(reduce_row(kind, row, half), reduce_row(kind, row + half, size - half));
+  }
   float result = 0;
-  simd::dispatch([=, &result]<class Isa>(Isa) SHEAVE_INLINE {
-    using vector = simd::floats<Isa>;
-    const bool sums = kind != reduction_kind::maximum;
-    result = simd::sum_over<Isa>(size, [=](index_t i, auto count) SHEAVE_INLINE {
-      // A maximum sums only the NaNs, which `largest_of` ignores.
-      const vector x = vector::load(row + i, count);
-      return sums ? x : select(equal(x, x), vector(0.0F), x);
-    });
-    if (!sums) result += simd::largest_of<Isa>(row, size);
-  });
+  with.fold_rows({&result, row, 1, size, nullptr, identity_of(kind)});
   return result;
 }
 
@@ -13755,6 +15076,13 @@ inline void reduce_in_parts(const workers& team, reduction_kind kind, const stri
   if (in.sizes[0] == 1 && count >= 128 && inner > 1 && 2 * inner <= detail::partial_floats) {
     detail::reduce_in_parts(team, kind, in[0], out.floats());
     return finish(out.floats(), inner);
+  }
+  if (inner == 1 && in.strides[1] == 1 && in.strides[0] == count && out.strides[0] == 1 && count <= detail::short_row) {
+    return team.split(in.sizes[0], 8 + count / 8, [&](index_t first, index_t end) {
+      detail::reducer_for(kind).fold_rows(
+          {out.floats() + first, in[first].floats(), end - first, count, nullptr, detail::identity_of(kind)});
+      finish(out.floats() + first, end - first);
+    });
   }
   const index_t width = 4 * strip_width;
   const index_t strips = ceil_div(inner, width);
@@ -13830,17 +15158,17 @@ struct row_norm {
       const float* from = in.floats() + task / strips * in.strides[0] + channel;
       float* mean = means + task / strips * channels + channel;
       float* factor = factors + task / strips * channels + channel;
-      const auto for_each_group = [&](const auto& finish) {
+      const auto for_each_group = [&](const reducer<float>& sum, const auto& finish) {
+        detail::fold_columns(sum, 0, from, in.strides[1], pixels, columns, mean, factor);
         for (index_t i = 0; i < columns; i += group) {
           finish(i, share * detail::reduce_row(reduction_kind::sum, factor + i, group));
         }
       };
       // Distances from one element keep the digits that a sum of large, close values would round away.
       for (index_t i = 0; i < columns; i += group) std::fill_n(mean + i, group, std::isfinite(from[i]) ? from[i] : 0);
-      detail::sum_columns<false>(from, in.strides[1], pixels, columns, mean, factor);
-      for_each_group([&](index_t i, float shift) { std::fill_n(mean + i, group, mean[i] + shift); });
-      detail::sum_columns<true>(from, in.strides[1], pixels, columns, mean, factor);
-      for_each_group([&](index_t i, float variance) {
+      for_each_group(detail::reducing<fn::plus, fn::minus>,
+                     [&](index_t i, float shift) { std::fill_n(mean + i, group, mean[i] + shift); });
+      for_each_group(detail::reducing<fn::plus, fn::squared_distance>, [&](index_t i, float variance) {
         std::fill_n(factor + i, group, moments{0, variance}.inverse_deviation(epsilon));
       });
     }
@@ -14589,29 +15917,16 @@ class spec_map final : public runtime::data_map {
 
 }  // namespace sheave::pte
 
-// ---- sheave/runtime/loader.hpp
+// ---- sheave/runtime/loading/image.hpp
 
-// Decodes one method of a .pte into an arena, checking everything that running it will trust.
+// A loaded method as it lies in its arena, and what the stages that decode it share.
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string_view>
 
-namespace sheave::runtime {
-
-/// What a host provides to a method. There is no global registry: a method sees these and nothing else.
-struct environment {
-  kernel_table kernels = {};
-  std::span<backend* const> backends = {};
-  /// The most threads that a call will bring.
-  std::size_t threads = 1;
-  /// Weights that are kept outside the program.
-  const data_map* external_data = nullptr;
-};
-
-namespace detail {
+namespace sheave::runtime::detail {
 
 struct step {
   pte::schema::instruction_tag kind = {};
@@ -14644,242 +15959,131 @@ struct method_image {
   std::span<initial_state> states;
 };
 
-/// Runs twice: on an arena without bytes to measure, and on the caller's to load. Both take the same memory in the same
-/// order, and when measuring everything that needs memory is skipped.
-class loader {
- public:
-  loader(const pte::reader& file, flat::table source, const environment& host, arena& memory, method_image& image,
-         bool measuring)
-      : file_(file),
-        source_(source),
-        host_(host),
-        memory_(memory),
-        image_(image),
-        measuring_(measuring),
-        weights_(file, host.external_data) {}
-
-  status run() {
-    const status result = load();
-    // Damage can masquerade as any other fault, so it is reported first.
-    SHEAVE_TRY(file_.intact());
-    return result;
-  }
-
- private:
-  using tag = pte::schema::value_tag;
+/// A method is decoded twice: on an arena without bytes to measure, and on the caller's to load. Both take the same
+/// memory in the same order, and when measuring everything that needs memory is skipped.
+struct decoding {
   using wire = pte::schema::method;
-  static constexpr std::size_t max_buffers = 16;
 
-  struct merged_map final : data_map {
-    merged_map(const data_map& own, const data_map* external) : first(own), second(external) {}
-
-    status find(std::string_view key, byte_view& found) const override {
-      const status result = first.find(key, found);
-      return result.ok() || second == nullptr ? result : second->find(key, found);
-    }
-
-    const data_map& first;
-    const data_map* second;
-  };
-
-  template <class T>
-  std::span<T> take(std::size_t count) {
-    T* first = memory_.take<T>(count);
-    return {first, first != nullptr ? count : 0};
-  }
-
-  status load() {
-    const std::span<const std::int64_t> sizes = source_[wire::buffer_sizes];
-    if (sizes.size() > max_buffers)
-      return fail(errc::unsupported, "the program has more than {} planned buffers", max_buffers);
-    for (std::size_t id = 1; id < sizes.size(); ++id)
-      buffers_[id] = memory_.take_bytes(static_cast<std::uint64_t>(sizes[id]));
-    SHEAVE_TRY(load_values());
-    SHEAVE_TRY(load_slots(source_[wire::inputs], image_.inputs));
-    SHEAVE_TRY(load_slots(source_[wire::outputs], image_.outputs));
-    image_.input_is_set = take<bool>(source_[wire::inputs].size());
-    SHEAVE_TRY(load_steps());
-    return load_delegates();
-  }
-
-  status load_values() {
-    const flat::table_list entries = source_[wire::values];
-    image_.values = take<value>(entries.size());
-    std::size_t states = 0;
-    for (const flat::table entry : entries)
-      states += entry[pte::schema::value::tag] == tag::tensor && is_state(entry[pte::schema::value::content]) ? 1 : 0;
-    free_states_ = image_.states = take<initial_state>(states);
-    // Lists point at other values, so they come second.
-    for (const bool lists : {false, true}) {
-      for (std::size_t i = 0; i < entries.size(); ++i) {
-        const tag kind = entries[i][pte::schema::value::tag];
-        value discarded;
-        value& slot = measuring_ ? discarded : image_.values[i];
-        if ((kind >= tag::int_list) == lists)
-          SHEAVE_TRY(load_value(kind, entries[i][pte::schema::value::content], slot));
-      }
-    }
-    std::byte* blank = memory_.take_bytes(largest_unbound_);
-    for (value& slot : image_.values) {
-      if (slot.is_tensor() && slot.tensor->data == nullptr) slot.tensor->data = blank;
-    }
-    return {};
-  }
-
-  status load_value(tag kind, flat::table content, value& slot) {
-    using fields = pte::schema::value;
-    switch (kind) {
-      case tag::bool_list:  // Only kernels for training take one.
-      case tag::none: return {};
-      case tag::integer: return store(content[fields::integer], slot);
-      case tag::boolean: return store(content[fields::boolean], slot);
-      case tag::real: return store(content[fields::real], slot);
-      case tag::tensor: return load_tensor(content, slot);
-      case tag::string:
-        slot.text = content[fields::string].data();
-        return store(value_kind::string, content[fields::string].size(), slot);
-      case tag::double_list:
-        slot.doubles = content[fields::doubles].data();
-        return store(value_kind::double_list, content[fields::doubles].size(), slot);
-      case tag::int_list: return load_int_list(content[fields::ints], slot);
-      case tag::tensor_list:
-      case tag::optional_tensor_list: return load_tensor_list(content[fields::tensors], slot);
-      default: return fail(errc::unsupported, "the program has a value of unknown kind {}", static_cast<int>(kind));
-    }
-  }
-
-  static status store(number x, value& slot) {
-    slot.number = x;
-    return store(value_kind::number, 0, slot);
-  }
-
-  static status store(value_kind kind, std::size_t length, value& slot) {
-    slot.kind = kind;
-    slot.length = static_cast<std::uint32_t>(length);
-    return {};
-  }
+  const pte::reader& file;
+  flat::table source;
+  const environment& host;
+  arena& memory;
+  method_image& image;
+  bool measuring;
 
   /// Null if there is no such value.
-  value* value_at(std::int64_t index) const {
-    return static_cast<std::uint64_t>(index) < image_.values.size() ? &image_.values[static_cast<std::size_t>(index)]
-                                                                    : nullptr;
+  [[nodiscard]] value* value_at(std::int64_t index) const {
+    return static_cast<std::uint64_t>(index) < image.values.size() ? &image.values[static_cast<std::size_t>(index)]
+                                                                   : nullptr;
   }
 
-  status load_int_list(std::span<const std::int64_t> items, value& slot) {
-    const std::span<const value*> slots = take<const value*>(items.size());
-    slot.ints = {slots.data(), memory_.take<std::int64_t>(items.size())};
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      slots[i] = value_at(items[i]);
-      if (slots[i] == nullptr || slots[i]->kind != value_kind::number)
-        return damaged("a list of integers holds something else");
-    }
-    return store(value_kind::int_list, items.size(), slot);
-  }
-
-  status load_tensor_list(std::span<const std::int32_t> items, value& slot) {
-    const std::span<tensor*> tensors = take<tensor*>(items.size());
-    value_kind kind = value_kind::output_list;
-    for (std::size_t i = 0; i < tensors.size(); ++i) {
-      const value* item = value_at(items[i]);
-      if (items[i] == -1 || (item != nullptr && item->kind == value_kind::none)) {
-        kind = value_kind::optional_tensor_list;
-        continue;
-      }
-      if (item == nullptr || !item->is_tensor()) return damaged("a list of tensors holds something else");
-      if (item->kind == value_kind::constant_tensor) kind = std::max(kind, value_kind::tensor_list);
-      tensors[i] = item->tensor;
-    }
-    slot.tensors = tensors.data();
-    return store(kind, items.size(), slot);
-  }
-
-  static bool is_state(flat::table entry) {
-    using fields = pte::schema::tensor;
-    return entry.has(fields::placement) &&
-           (entry[fields::data_index] != 0 || entry[fields::extra].has(pte::schema::tensor_extra::name));
-  }
-
-  status load_tensor(flat::table entry, value& slot) {
-    using fields = pte::schema::tensor;
-    const std::span<const std::int32_t> stored = entry[fields::sizes];
-    tensor made{.type = static_cast<dtype>(entry[fields::dtype])};
-    if (size_of(made.type) == 0)
-      return fail(errc::unsupported, "the program has a tensor of dtype number {}", entry[fields::dtype]);
-    if (stored.size() > max_rank) return fail(errc::unsupported, "a tensor has more than {} dimensions", max_rank);
-    if (entry[fields::storage_offset] != 0 || entry[fields::dynamism] > pte::schema::dynamism::bounded)
-      return fail(errc::unsupported, "a tensor has a storage offset, or no bound on its size");
-    dims shape;
-    for (const std::int32_t size : stored) shape.push_back(size);
-    made.capacity = checked_product(shape);
-    if (made.capacity < 0) return damaged("a tensor's size is negative or too large");
-    SHEAVE_TRY(place(entry, static_cast<std::size_t>(made.capacity) * size_of(made.type), made));
-    if (reinterpret_cast<std::uintptr_t>(made.data) % size_of(made.type) != 0) return damaged("a tensor is misaligned");
-
-    const std::span<index_t> sizes = take<index_t>(shape.size());
-    std::copy_n(shape.begin(), sizes.size(), sizes.begin());
-    made.sizes = sizes;
-    if (entry[fields::dynamism] == pte::schema::dynamism::bounded) made.dynamic_sizes = sizes.data();
-    slot.tensor = memory_.take<tensor>();
-    if (slot.tensor != nullptr) *slot.tensor = made;
-    return store(made.read_only ? value_kind::constant_tensor : value_kind::tensor, 0, slot);
-  }
-
-  status place(flat::table entry, std::size_t size, tensor& made) {
-    using pte::schema::placement, pte::schema::tensor_extra;
-    using fields = pte::schema::tensor;
-    const flat::table planned = entry[fields::placement];
-    byte_view data;
-    const bool external = entry[fields::extra][tensor_extra::external];
-    const bool has_data = external || entry[fields::data_index] != 0;
-    if (external) {
-      const std::string_view key = entry[fields::extra][tensor_extra::name];
-      if (host_.external_data == nullptr)
-        return fail(errc::missing_data, "this weight is in a separate .ptd file, and none was given").about(key);
-      SHEAVE_TRY(host_.external_data->find(key, data));
-      if (data.size() != size) return fail(errc::missing_data, "the .ptd file's weight has another size").about(key);
-    } else if (has_data) {
-      SHEAVE_TRY(file_.tensor_data(entry[fields::data_index], static_cast<bool>(planned), size, data));
-    }
-    if (has_data) SHEAVE_TRY(pte::make_row_major(entry, memory_, data));
-    if (!planned) {
-      made.data = const_cast<std::byte*>(data.data());
-      made.read_only = has_data;
-      // One that gets its memory while the method runs starts on shared blank bytes, so no pointer is ever wild.
-      if (!has_data) largest_unbound_ = std::max(largest_unbound_, size);
-      return {};
-    }
-    const std::span<const std::int64_t> sizes = source_[wire::buffer_sizes];
-    const std::uint32_t id = planned[placement::buffer];
-    const std::uint64_t offset = std::uint64_t{planned[placement::offset_high]} << 32 | planned[placement::offset_low];
-    const auto room = id != 0 && id < sizes.size() ? static_cast<std::uint64_t>(sizes[id]) : 0;
-    if (id >= max_buffers || offset > room || size > room - offset)
-      return damaged("a tensor lies outside its planned buffer");
-    if (measuring_ || buffers_[id] == nullptr) return {};
-    made.data = buffers_[id] + offset;
-    if (is_state(entry)) {
-      free_states_.front() = {made.data, size, data.data()};
-      free_states_ = free_states_.subspan(1);
-    }
-    return {};
-  }
-
-  status load_slots(std::span<const std::int32_t> indices, std::span<value*>& slots) {
-    slots = take<value*>(indices.size());
+  status load_slots(std::span<const std::int32_t> indices, std::span<value*>& slots) const {
+    slots = memory.take_span<value*>(indices.size());
     for (std::size_t i = 0; i < slots.size(); ++i) {
       slots[i] = value_at(indices[i]);
       if (slots[i] == nullptr) return damaged("a value index is out of range");
     }
     return {};
   }
+};
 
-  status load_steps() {
-    const flat::table_list names = source_[wire::kernels];
-    const std::span<const kernel_entry*> kernels = take<const kernel_entry*>(names.size());
+}  // namespace sheave::runtime::detail
+
+// ---- sheave/runtime/loading/delegates.hpp
+
+// Hands each blob of a method to its backend.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace sheave::runtime::detail {
+
+struct merged_map final : data_map {
+  merged_map(const data_map& own, const data_map* external) : first(own), second(external) {}
+
+  status find(std::string_view key, byte_view& found) const override {
+    const status result = first.find(key, found);
+    return result.ok() || second == nullptr ? result : second->find(key, found);
+  }
+
+  const data_map& first;
+  const data_map* second;
+};
+
+inline status find_backend(const environment& host, std::string_view name, backend*& found) {
+  for (backend* each : host.backends) {
+    found = each;
+    if (each->name() == name) return {};
+  }
+  return fail(errc::missing_backend,
+              name.ends_with("Backend")
+                  ? "only ExecuTorch's runtime has this backend; run the program there, or lower it again for sheave's"
+                  : "the program needs this backend, and this runtime was not given it")
+      .about(name);
+}
+
+inline status load_delegates(const decoding& job) {
+  const flat::table_list entries = job.source[decoding::wire::delegates];
+  const merged_map weights(job.file, job.host.external_data);
+  job.image.delegates = job.memory.take_span<loaded_delegate>(entries.size());
+  // They share their scratch memory, so all are measured before any is loaded.
+  std::span<std::byte> scratch;
+  std::uint64_t most_scratch = 0;
+  for (const bool loading : {false, true}) {
+    if (loading) {
+      std::byte* first = job.memory.take_bytes(most_scratch);
+      if (!job.measuring) scratch = {first, static_cast<std::size_t>(most_scratch)};
+    }
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      const std::string_view name = entries[i][pte::schema::delegate::backend];
+      const pte::spec_map options(entries[i]);
+      backend* owner = nullptr;
+      delegate_source from{{}, weights, options, job.host.threads};
+      memory_needs needs;
+      SHEAVE_TRY(find_backend(job.host, name, owner));
+      SHEAVE_TRY(job.file.blob(entries[i], from.blob));
+      SHEAVE_TRY(owner->measure(from, needs).about(name));
+      most_scratch = std::max(most_scratch, needs.scratch);
+      std::byte* own = loading ? job.memory.take_bytes(needs.persistent) : nullptr;
+      if (!loading || job.measuring) continue;
+      arena persistent({own, static_cast<std::size_t>(needs.persistent)});
+      delegate* instance = nullptr;
+      SHEAVE_TRY(owner->load(from, persistent, scratch, instance).about(name));
+      job.image.delegates[i] = {instance, name};
+    }
+  }
+  return {};
+}
+
+}  // namespace sheave::runtime::detail
+
+// ---- sheave/runtime/loading/steps.hpp
+
+// Finds the kernel of each instruction, and checks its arguments and its jumps.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace sheave::runtime::detail {
+
+class step_loader : decoding {
+ public:
+  explicit step_loader(const decoding& job) : decoding(job) {}
+
+  status load() {
+    const flat::table_list names = source[wire::kernels];
+    const std::span<const kernel_entry*> kernels = memory.take_span<const kernel_entry*>(names.size());
     for (std::size_t i = 0; i < kernels.size(); ++i) SHEAVE_TRY(find_kernel(names[i], kernels[i]));
-    if (source_[wire::chains].size() != 1)
+    if (source[wire::chains].size() != 1)
       return fail(errc::unsupported, "a method must have exactly one chain of instructions");
-    const flat::table_list entries = source_[wire::chains][0][pte::schema::chain::instructions];
-    image_.steps = take<step>(entries.size());
+    const flat::table_list entries = source[wire::chains][0][pte::schema::chain::instructions];
+    image.steps = memory.take_span<step>(entries.size());
     for (std::size_t i = 0; i < entries.size(); ++i) {
       using fields = pte::schema::instruction;
       using enum pte::schema::instruction_tag;
@@ -14889,31 +16093,32 @@ class loader {
       const std::int32_t pair[]{content[fields::subject], is_call ? 0 : content[fields::destination]};
       std::span<value*> slots;
       SHEAVE_TRY(load_slots(is_call ? content[fields::arguments] : std::span(pair, kind == move ? 2 : 1), slots));
-      if (measuring_) continue;
-      step& made = image_.steps[i] = {kind, static_cast<std::uint32_t>(slots.size()), slots.data(), nullptr,
-                                      static_cast<std::size_t>(pair[is_call ? 0 : 1])};
+      if (measuring) continue;
+      step& made = image.steps[i] = {kind, static_cast<std::uint32_t>(slots.size()), slots.data(), nullptr,
+                                     static_cast<std::size_t>(pair[is_call ? 0 : 1])};
       if (kind == kernel && made.target < kernels.size()) made.kernel = kernels[made.target];
       SHEAVE_TRY(check_step(made));
       if (kind == move && slots[1]->is_tensor())
         made.target =
-            source_[wire::values][made.target][pte::schema::value::content].has(pte::schema::tensor::placement) ? 1 : 0;
+            source[wire::values][made.target][pte::schema::value::content].has(pte::schema::tensor::placement) ? 1 : 0;
       hide_write_back(made);
     }
     return {};
   }
 
+ private:
   /// ExecuTorch's exporter lists the inputs that a model writes to first among its outputs, in the order of the writes.
   void hide_write_back(const step& made) {
-    if (made.kernel != nullptr && made.kernel->name == "aten::copy_" && !image_.outputs.empty() &&
-        image_.outputs.front() == made.slots[0] &&
-        std::count(image_.inputs.begin(), image_.inputs.end(), made.slots[0]) > 0)
-      image_.outputs = image_.outputs.subspan(1);
+    if (made.kernel != nullptr && made.kernel->name == "aten::copy_" && !image.outputs.empty() &&
+        image.outputs.front() == made.slots[0] &&
+        std::count(image.inputs.begin(), image.inputs.end(), made.slots[0]) > 0)
+      image.outputs = image.outputs.subspan(1);
   }
 
   status find_kernel(flat::table entry, const kernel_entry*& found) const {
     const std::string_view name = entry[pte::schema::kernel::name];
     const std::string_view overload = entry[pte::schema::kernel::overload];
-    for (const kernel_entry& kernel : host_.kernels) {
+    for (const kernel_entry& kernel : host.kernels) {
       found = &kernel;
       if (overload.empty() ? kernel.name == name
                            : kernel.name.size() == name.size() + 1 + overload.size() && kernel.name.starts_with(name) &&
@@ -14932,11 +16137,11 @@ class loader {
     bool sound = made.kind == free;
     if (made.kind == kernel && made.kernel != nullptr)
       return check_arguments(*made.kernel, {made.slots, made.count}).about(made.kernel->name);
-    if (made.kind == delegate) sound = made.target < source_[wire::delegates].size();
+    if (made.kind == delegate) sound = made.target < source[wire::delegates].size();
     if (made.kind == move) sound = is_movable(*made.slots[0], *made.slots[1]);
     if (made.kind == jump_if_false) {
       const value& test = *made.slots[0];
-      sound = made.target <= image_.steps.size() &&
+      sound = made.target <= image.steps.size() &&
               (test.is_tensor() ? test.tensor->type == boolean : test.kind == value_kind::number);
     }
     return sound ? status{} : damaged("an instruction is of unknown kind, or refers to something that is not there");
@@ -14975,60 +16180,204 @@ class loader {
     }
     return false;
   }
+};
 
-  status load_delegates() {
-    const flat::table_list entries = source_[wire::delegates];
-    image_.delegates = take<loaded_delegate>(entries.size());
-    // They share their scratch memory, so all are measured before any is loaded.
-    std::span<std::byte> scratch;
-    std::uint64_t most_scratch = 0;
-    for (const bool loading : {false, true}) {
-      if (loading) {
-        std::byte* first = memory_.take_bytes(most_scratch);
-        if (!measuring_) scratch = {first, static_cast<std::size_t>(most_scratch)};
-      }
+}  // namespace sheave::runtime::detail
+
+// ---- sheave/runtime/loading/values.hpp
+
+// Gives each value of a method its memory, checking every size and offset that a kernel will trust.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace sheave::runtime::detail {
+
+class value_loader : decoding {
+ public:
+  explicit value_loader(const decoding& job) : decoding(job) {}
+
+  status load() {
+    const std::span<const std::int64_t> sizes = source[wire::buffer_sizes];
+    if (sizes.size() > max_buffers)
+      return fail(errc::unsupported, "the program has more than {} planned buffers", max_buffers);
+    for (std::size_t id = 1; id < sizes.size(); ++id)
+      buffers_[id] = memory.take_bytes(static_cast<std::uint64_t>(sizes[id]));
+    SHEAVE_TRY(load_values());
+    SHEAVE_TRY(load_slots(source[wire::inputs], image.inputs));
+    SHEAVE_TRY(load_slots(source[wire::outputs], image.outputs));
+    image.input_is_set = memory.take_span<bool>(source[wire::inputs].size());
+    return {};
+  }
+
+ private:
+  using tag = pte::schema::value_tag;
+  static constexpr std::size_t max_buffers = 16;
+
+  status load_values() {
+    const flat::table_list entries = source[wire::values];
+    image.values = memory.take_span<value>(entries.size());
+    std::size_t states = 0;
+    for (const flat::table entry : entries)
+      states += entry[pte::schema::value::tag] == tag::tensor && is_state(entry[pte::schema::value::content]) ? 1 : 0;
+    free_states_ = image.states = memory.take_span<initial_state>(states);
+    // Lists point at other values, so they come second.
+    for (const bool lists : {false, true}) {
       for (std::size_t i = 0; i < entries.size(); ++i) {
-        const std::string_view name = entries[i][pte::schema::delegate::backend];
-        const auto owner = std::find_if(host_.backends.begin(), host_.backends.end(),
-                                        [name](const backend* each) { return each->name() == name; });
-        if (owner == host_.backends.end())
-          return fail(errc::missing_backend, name.ends_with("Backend")
-                                                 ? "only ExecuTorch's runtime has this backend; run the program there, "
-                                                   "or lower it again for sheave's"
-                                                 : "the program needs this backend, and this runtime was not given it")
-              .about(name);
-        const pte::spec_map options(entries[i]);
-        delegate_source from{{}, weights_, options, host_.threads};
-        memory_needs needs;
-        SHEAVE_TRY(file_.blob(entries[i], from.blob));
-        SHEAVE_TRY((*owner)->measure(from, needs).about(name));
-        most_scratch = std::max(most_scratch, needs.scratch);
-        std::byte* own = loading ? memory_.take_bytes(needs.persistent) : nullptr;
-        if (!loading || measuring_) continue;
-        arena persistent({own, static_cast<std::size_t>(needs.persistent)});
-        delegate* instance = nullptr;
-        SHEAVE_TRY((*owner)->load(from, persistent, scratch, instance).about(name));
-        image_.delegates[i] = {instance, name};
+        const tag kind = entries[i][pte::schema::value::tag];
+        value discarded;
+        value& slot = measuring ? discarded : image.values[i];
+        if ((kind >= tag::int_list) == lists)
+          SHEAVE_TRY(load_value(kind, entries[i][pte::schema::value::content], slot));
       }
+    }
+    std::byte* blank = memory.take_bytes(largest_unbound_);
+    for (value& slot : image.values) {
+      if (slot.is_tensor() && slot.tensor->data == nullptr) slot.tensor->data = blank;
     }
     return {};
   }
 
-  const pte::reader& file_;
-  flat::table source_;
-  const environment& host_;
-  arena& memory_;
-  method_image& image_;
-  bool measuring_;
-  merged_map weights_;
+  status load_value(tag kind, flat::table content, value& slot) {
+    using fields = pte::schema::value;
+    switch (kind) {
+      case tag::bool_list:  // Only kernels for training take one.
+      case tag::none: return {};
+      case tag::integer: return store(content[fields::integer], slot);
+      case tag::boolean: return store(content[fields::boolean], slot);
+      case tag::real: return store(content[fields::real], slot);
+      case tag::tensor: return load_tensor(content, slot);
+      case tag::string:
+        slot.text = content[fields::string].data();
+        return store(value_kind::string, content[fields::string].size(), slot);
+      case tag::double_list:
+        slot.doubles = content[fields::doubles].data();
+        return store(value_kind::double_list, content[fields::doubles].size(), slot);
+      case tag::int_list: return load_int_list(content[fields::ints], slot);
+      case tag::tensor_list:
+      case tag::optional_tensor_list: return load_tensor_list(content[fields::tensors], slot);
+      default: return fail(errc::unsupported, "the program has a value of unknown kind {}", static_cast<int>(kind));
+    }
+  }
+
+  static status store(number x, value& slot) {
+    slot.number = x;
+    return store(value_kind::number, 0, slot);
+  }
+
+  static status store(value_kind kind, std::size_t length, value& slot) {
+    slot.kind = kind;
+    slot.length = static_cast<std::uint32_t>(length);
+    return {};
+  }
+
+  status load_int_list(std::span<const std::int64_t> items, value& slot) {
+    const std::span<const value*> slots = memory.take_span<const value*>(items.size());
+    slot.ints = {slots.data(), memory.take<std::int64_t>(items.size())};
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      slots[i] = value_at(items[i]);
+      if (slots[i] == nullptr || slots[i]->kind != value_kind::number)
+        return damaged("a list of integers holds something else");
+    }
+    return store(value_kind::int_list, items.size(), slot);
+  }
+
+  status load_tensor_list(std::span<const std::int32_t> items, value& slot) {
+    const std::span<tensor*> tensors = memory.take_span<tensor*>(items.size());
+    value_kind kind = value_kind::output_list;
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const value* item = value_at(items[i]);
+      if (items[i] == -1 || (item != nullptr && item->kind == value_kind::none)) {
+        kind = value_kind::optional_tensor_list;
+        continue;
+      }
+      if (item == nullptr || !item->is_tensor()) return damaged("a list of tensors holds something else");
+      if (item->kind == value_kind::constant_tensor) kind = std::max(kind, value_kind::tensor_list);
+      tensors[i] = item->tensor;
+    }
+    slot.tensors = tensors.data();
+    return store(kind, items.size(), slot);
+  }
+
+  static bool is_state(flat::table entry) {
+    using fields = pte::schema::tensor;
+    return entry.has(fields::placement) &&
+           (entry[fields::data_index] != 0 || entry[fields::extra].has(pte::schema::tensor_extra::name));
+  }
+
+  status load_tensor(flat::table entry, value& slot) {
+    using fields = pte::schema::tensor;
+    const std::span<const std::int32_t> stored = entry[fields::sizes];
+    tensor made{.type = static_cast<dtype>(entry[fields::dtype])};
+    if (size_of(made.type) == 0)
+      return fail(errc::unsupported, "the program has a tensor of dtype number {}", entry[fields::dtype]);
+    if (stored.size() > max_rank) return fail(errc::unsupported, "a tensor has more than {} dimensions", max_rank);
+    if (entry[fields::storage_offset] != 0 || entry[fields::dynamism] > pte::schema::dynamism::bounded)
+      return fail(errc::unsupported, "a tensor has a storage offset, or no bound on its size");
+    dims shape;
+    for (const std::int32_t size : stored) shape.push_back(size);
+    made.capacity = checked_product(shape);
+    if (made.capacity < 0) return damaged("a tensor's size is negative or too large");
+    SHEAVE_TRY(place(entry, static_cast<std::size_t>(made.capacity) * size_of(made.type), made));
+    if (reinterpret_cast<std::uintptr_t>(made.data) % size_of(made.type) != 0) return damaged("a tensor is misaligned");
+
+    const std::span<index_t> sizes = memory.take_span<index_t>(shape.size());
+    std::copy_n(shape.begin(), sizes.size(), sizes.begin());
+    made.sizes = sizes;
+    if (entry[fields::dynamism] == pte::schema::dynamism::bounded) made.dynamic_sizes = sizes.data();
+    slot.tensor = memory.take<tensor>();
+    if (slot.tensor != nullptr) *slot.tensor = made;
+    return store(made.read_only ? value_kind::constant_tensor : value_kind::tensor, 0, slot);
+  }
+
+  status place(flat::table entry, std::size_t size, tensor& made) {
+    using pte::schema::placement, pte::schema::tensor_extra;
+    using fields = pte::schema::tensor;
+    const flat::table planned = entry[fields::placement];
+    byte_view data;
+    const bool external = entry[fields::extra][tensor_extra::external];
+    const bool has_data = external || entry[fields::data_index] != 0;
+    if (external) {
+      const std::string_view key = entry[fields::extra][tensor_extra::name];
+      if (host.external_data == nullptr)
+        return fail(errc::missing_data, "this weight is in a separate .ptd file, and none was given").about(key);
+      SHEAVE_TRY(host.external_data->find(key, data));
+      if (data.size() != size) return fail(errc::missing_data, "the .ptd file's weight has another size").about(key);
+    } else if (has_data) {
+      SHEAVE_TRY(file.tensor_data(entry[fields::data_index], static_cast<bool>(planned), size, data));
+    }
+    if (has_data) SHEAVE_TRY(pte::make_row_major(entry, memory, data));
+    if (!planned) {
+      made.data = const_cast<std::byte*>(data.data());
+      made.read_only = has_data;
+      // One that gets its memory while the method runs starts on shared blank bytes, so no pointer is ever wild.
+      if (!has_data) largest_unbound_ = std::max(largest_unbound_, size);
+      return {};
+    }
+    const std::span<const std::int64_t> sizes = source[wire::buffer_sizes];
+    const std::uint32_t id = planned[placement::buffer];
+    const std::uint64_t offset = std::uint64_t{planned[placement::offset_high]} << 32 | planned[placement::offset_low];
+    const auto room = id != 0 && id < sizes.size() ? static_cast<std::uint64_t>(sizes[id]) : 0;
+    if (id >= max_buffers || offset > room || size > room - offset)
+      return damaged("a tensor lies outside its planned buffer");
+    if (measuring || buffers_[id] == nullptr) return {};
+    made.data = buffers_[id] + offset;
+    if (is_state(entry)) {
+      free_states_.front() = {made.data, size, data.data()};
+      free_states_ = free_states_.subspan(1);
+    }
+    return {};
+  }
+
   std::byte* buffers_[max_buffers] = {};
   std::span<initial_state> free_states_;
   std::size_t largest_unbound_ = 0;
 };
 
-}  // namespace detail
-
-}  // namespace sheave::runtime
+}  // namespace sheave::runtime::detail
 
 // ---- sheave/runtime/method.hpp
 
@@ -15056,7 +16405,9 @@ class method {
     detail::method_image nothing;
     SHEAVE_TRY(decode(program, host, name, counter, nothing, true));
     bytes = counter.needed();
-    return {};
+    if (bytes <= host.max_arena_bytes) return {};
+    return fail(errc::out_of_memory, "the method needs {} bytes of memory, and the limit is {}",
+                static_cast<std::int64_t>(bytes), static_cast<std::int64_t>(host.max_arena_bytes));
   }
 
   status load(byte_view program, const environment& host, std::span<std::byte> memory, std::string_view name = {}) {
@@ -15134,7 +16485,16 @@ class method {
     flat::table source;
     SHEAVE_TRY(file.check());
     SHEAVE_TRY(file.find_method(name, source));
-    return detail::loader(file, source, host, memory, image, measuring).run();
+    const status result = decode({file, source, host, memory, image, measuring});
+    // Damage can masquerade as any other fault, so it is reported first.
+    SHEAVE_TRY(file.intact());
+    return result;
+  }
+
+  static status decode(const detail::decoding& job) {
+    SHEAVE_TRY(detail::value_loader(job).load());
+    SHEAVE_TRY(detail::step_loader(job).load());
+    return detail::load_delegates(job);
   }
 
   status execute(const detail::step& next, context& host) {
@@ -15220,10 +16580,10 @@ class loader {
     delegate made;
     made.threads = source_.threads;
     made.sizes = {root_[program::symbols], root_[program::size_code]};
-    made.table = take<number>(made.sizes.entries());
-    made.buffers = take<buffer>(root_[program::buffers].size());
-    made.views = take<view>(root_[program::views].size());
-    made.steps = take<step>(root_[program::steps].size());
+    made.table = memory_.take_span<number>(made.sizes.entries());
+    made.buffers = memory_.take_span<buffer>(root_[program::buffers].size());
+    made.views = memory_.take_span<view>(root_[program::views].size());
+    made.steps = memory_.take_span<step>(root_[program::steps].size());
     std::byte* states = memory_.take_bytes(state_bytes_);
     made.states = {states, states != nullptr ? static_cast<std::size_t>(state_bytes_) : 0};
     SHEAVE_TRY(read_all(root_[program::buffers], made, made.buffers));
@@ -15256,22 +16616,16 @@ class loader {
     constexpr std::uint32_t most_symbols = 1 << 16;
     root_ = blob_.root();
     if (!root_) return broken();
-    if (root_[program::version] != cpu_blob::current_version) {
-      return runtime::fail(runtime::errc::unsupported, "the CPU delegate has version {}, not {}: lower the model again",
-                           root_[program::version], cpu_blob::current_version);
+    if (root_[program::version] == 0 || root_[program::version] > cpu_blob::current_version) {
+      return runtime::fail(runtime::errc::unsupported,
+                           "the CPU delegate has version {}, and this runtime reads 1 to {}", root_[program::version],
+                           cpu_blob::current_version);
     }
     scratch_bytes_ = root_[program::scratch_bytes];
     state_bytes_ = root_[program::state_bytes];
     const bool sound = scratch_bytes_ < most_bytes && scratch_bytes_ % runtime::arena_alignment == 0 &&
                        state_bytes_ < most_bytes && root_[program::symbols] < most_symbols;
     return sound ? status{} : broken();
-  }
-
-  /// Empty if the arena has run out.
-  template <class T>
-  std::span<T> take(std::size_t count) {
-    T* first = memory_.take<T>(count);
-    return {first, first != nullptr ? count : 0};
   }
 
   template <class T>
