@@ -27,6 +27,10 @@ def wide_product():
     return nn.Linear(128, 128), (torch.randn(32, 128),)
 
 
+def narrow_layers():
+    return nn.Sequential(nn.Conv2d(32, 32, 3, 1, 1, groups=8), nn.Conv2d(32, 3, 3)), (torch.randn(1, 32, 16, 16),)
+
+
 def text():
     def forward(self, tokens):
         x = self.norm(self.table(tokens))[None, None]
@@ -88,7 +92,19 @@ def regions():
     return Function(forward, layer=nn.Linear(4, 4), table=torch.randn(2, 4)), (torch.randn(3, 4),)
 
 
-FIXED = (images, wide_convolution, tall_filter, wide_product, text, recurrent, cache, branch, loop, regions)
+FIXED = (
+    images,
+    wide_convolution,
+    tall_filter,
+    wide_product,
+    narrow_layers,
+    text,
+    recurrent,
+    cache,
+    branch,
+    loop,
+    regions,
+)
 DYNAMIC = (images, text, sizes, branch)
 
 

@@ -1,6 +1,7 @@
 """Writes the inputs that the fuzz targets start from, into a folder for each."""
 
 import argparse
+import copy
 import json
 import random
 import subprocess
@@ -57,13 +58,20 @@ def tensors_in(item):
     return [name for part in item for name in tensors_in(part)] if isinstance(item, list) else []
 
 
+def with_open_sizes(model):
+    """Its results' sizes become new symbols, so that they still agree with other inputs and arguments."""
+    model = copy.deepcopy(model)
+    graph = model["graph_module"]["graph"]
+    for name in tensors_in([node["outputs"] for node in graph["nodes"]]):
+        sizes = graph["tensor_values"][name]["sizes"]
+        sizes[:] = [{"as_expr": {"expr_str": f"Symbol('{name}.{dim}')"}} for dim in range(len(sizes))]
+    return model
+
+
 def alone(node, types):
-    """A model of one node. The sizes of its results are left open, so that other arguments still agree with them."""
+    """A model of one node."""
     inputs, outputs = dict.fromkeys(tensors_in(node["inputs"])), tensors_in(node["outputs"])
-    values = {name: types[name] for name in inputs}
-    for name in outputs:
-        open_sizes = [{"as_expr": {"expr_str": f"Symbol('{name}{dim}')"}} for dim in range(len(types[name]["sizes"]))]
-        values[name] = types[name] | {"sizes": open_sizes}
+    values = {name: types[name] for name in [*inputs, *outputs]}
 
     def arguments(names):
         return [{"as_tensor": {"name": name}} for name in names]
@@ -101,7 +109,7 @@ def single_nodes(sources):
                 calls.setdefault(node["target"], {})[wealth] = model
     for op, models in calls.items():
         for position, wealth in enumerate(sorted(models)[-2:]):
-            yield f"{op.removeprefix('torch.ops.')}-{position}", models[wealth]
+            yield f"{op.removeprefix('torch.ops.')}-{position}", with_open_sizes(models[wealth])
 
 
 def write_programs(sheave, source, folders):
@@ -133,6 +141,10 @@ def write_seeds(sheave, corpus, models, recorded=()):
         folder.mkdir(parents=True, exist_ok=True)
     write_small_inputs(folders)
     exports = [write_export(folders["pt2"] / source.name, *read_export(source)) for source in models]
+    for source in models:
+        model, others = read_export(source)
+        if not model["range_constraints"]:
+            write_export(folders["pt2"] / f"{source.stem}-open.pt2", with_open_sizes(model), others)
     write_export(folders["pt2"] / "deflated.pt2", *read_export(models[-1]), zipfile.ZIP_DEFLATED)
     exports += [write_export(folders["pt2"] / f"{name}.pt2", model) for name, model in single_nodes(recorded)]
     for source in exports:
