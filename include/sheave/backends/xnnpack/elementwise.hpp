@@ -21,8 +21,6 @@ inline constexpr std::optional same_as_node<aten::ceil>{op::ceiling};
 template <>
 inline constexpr std::optional same_as_node<aten::floor>{op::floor};
 template <>
-inline constexpr std::optional same_as_node<aten::log>{op::log};
-template <>
 inline constexpr std::optional same_as_node<aten::sin>{op::sin};
 template <>
 inline constexpr std::optional same_as_node<aten::cos>{op::cos};
@@ -47,11 +45,14 @@ inline constexpr limits sigmoid_range{-1e4F, 1e4F};
 /// NaN where `x` is NaN, and zero elsewhere.
 inline tensor nans_of(builder& b, const tensor& x) { return scaled(b, clamp(b, x, {-1, 1}), 0); }
 
-/// XNNPACK's gives NaN for infinity, so that is taken out first and added back.
-inline tensor root(builder& b, const tensor& x) {
+/// A function that takes infinity and NaN to themselves. XNNPACK's root gives NaN for infinity, and its logarithm on
+/// AVX2 a number for either, so they are taken out first and added back.
+inline tensor map_unbounded(builder& b, op function, const tensor& x) {
   const tensor finite = clamp(b, x, {.high = std::numeric_limits<float>::max()});
-  return zip(b, op::add, map(b, op::square_root, finite), zip(b, op::subtract, x, finite));
+  return zip(b, op::add, map(b, function, finite), zip(b, op::subtract, x, finite));
 }
+
+inline tensor root(builder& b, const tensor& x) { return map_unbounded(b, op::square_root, x); }
 
 }  // namespace sheave::xnnpack
 
@@ -70,6 +71,13 @@ struct lowering<xnnpack::backend, aten::exp> : xnnpack::rule<aten::exp> {
   /// XNNPACK's gives 0 for NaN.
   static xnnpack::tensor compute(node<aten::exp> n, xnnpack::builder& b) {
     return zip(b, xnnpack::op::add, map(b, xnnpack::op::exp, b[n->self]), nans_of(b, b[n->self]));
+  }
+};
+
+template <>
+struct lowering<xnnpack::backend, aten::log> : xnnpack::rule<aten::log> {
+  static xnnpack::tensor compute(node<aten::log> n, xnnpack::builder& b) {
+    return map_unbounded(b, xnnpack::op::log, b[n->self]);
   }
 };
 
