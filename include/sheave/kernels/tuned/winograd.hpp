@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "sheave/kernels/tuned/winograd_bundle.hpp"
+#include "sheave/kernels/tuned/winograd_panel.hpp"
 
 namespace sheave::kernels::tuned {
 
@@ -26,10 +27,10 @@ class tile_block {
 
   /// Zero if not even the leading ones fit.
   static index_t most_tiles(const bundle& part) {
-    if (part.groups > 1) return 4 * most_leading_tiles;
+    if (part.groups > 1) return 4 * leading_tiles;
     const index_t each = patch_side * (ceil_div(part.channels(), pass_channels) * input_stride + sum_stride);
     const index_t fitting = (workspace_floats - patch_side * weight_stride - bundle::room_floats) / each;
-    return std::min<index_t>(fitting / most_leading_tiles * most_leading_tiles, 52);
+    return std::min<index_t>(fitting / leading_tiles * leading_tiles, 52);
   }
 
   tile_block(const bundle& part, index_t first, index_t count, float* workspace)
@@ -37,7 +38,7 @@ class tile_block {
         bundle_(part),
         first_(first),
         count_(count),
-        room_(count <= few_tiles ? round_up(count, most_leading_tiles) : count),
+        room_(count <= few_tiles ? round_up(count, leading_tiles) : count),
         weights_(workspace),
         sums_(weights_ + patch_side * weight_stride),
         inputs_(sums_ + patch_side * room_ * sum_stride),
@@ -58,10 +59,11 @@ class tile_block {
   }
 
   void compute_strip(index_t column, index_t columns, const epilogue& after) const {
-    const index_t leading = simd::with_instruction_set([]<class Isa>(Isa) { return index_t{Isa::tile_vectors}; });
-    const bool in_turns = bundle_.groups > 1 || count_ * most_leading_tiles <= leading * few_tiles;
+    const bool in_stages = simd::with_instruction_set([]<class Isa>(Isa) { return !transforms_in_registers<Isa>; });
+    const bool in_turns = bundle_.groups > 1 || count_ <= few_tiles;
     bundle_.for_each_filter(column, columns, widened_, [&](const filter& weights) {
-      in_turns ? multiply_in_turns(weights, leading) : multiply_as_blocks(weights, leading);
+      if (in_stages) return multiply_in_stages(weights);
+      in_turns ? multiply_in_turns(weights) : multiply_as_blocks(weights);
     });
     column += bundle_.first_column();
     store_outputs(column, columns, after);
@@ -144,24 +146,31 @@ class tile_block {
             weights_};
   }
 
-  static bool is_outer(index_t row) { return row == 0 || row == patch_side - 1; }
-
   /// Only a tile's fourth line depends on the last row of positions, so tiles at the bottom may do without.
   [[nodiscard]] index_t tiles_in(index_t row) const { return row == patch_side - 1 ? tall_count_ : count_; }
 
-  void multiply_in_turns(const filter& weights, index_t leading) const {
+  void multiply_in_stages(const filter& weights) const {
+    const auto tap = static_cast<std::uintptr_t>(bundle_.tap_bytes());
+    const auto size = static_cast<std::uintptr_t>(job_.weights.bytes_of(weights.depth * panel_width));
+    auto next = reinterpret_cast<std::uintptr_t>(weights.next);
+    for (index_t panel = 0; panel < weights.panels; ++panel, next += 9 * tap) {
+      multiply_panel({start_row(weights, panel, 0), count_, tall_count_, room_, next, size, tap});
+    }
+  }
+
+  void multiply_in_turns(const filter& weights) const {
     const auto tap = static_cast<std::uintptr_t>(bundle_.tap_bytes());
     const auto step = static_cast<std::uintptr_t>(job_.weights.bytes_of(panel_width));
     auto next = reinterpret_cast<std::uintptr_t>(weights.next);
     for (index_t panel = 0; panel < weights.panels; ++panel, next += 9 * tap) {
       for (unsigned row = 0; row < patch_side; ++row) {
         row_pass pass = start_row(weights, panel, row);
-        const auto turns = static_cast<unsigned>(ceil_div(tiles_in(row), leading));
+        const auto turns = static_cast<unsigned>(ceil_div(tiles_in(row), leading_tiles));
         // The six rows between them fetch the nine taps of the next pass.
         pass.upcoming = {next + row * tap,
                          next + (6 + row / 2) * tap + row % 2 * step * static_cast<std::uintptr_t>(pass.depth) / 2};
         pass.upcoming_step = step / turns;
-        for (unsigned turn = 0; turn < turns; ++turn, pass.skip(leading)) {
+        for (unsigned turn = 0; turn < turns; ++turn, pass.skip()) {
           if (turn > 0 || is_outer(row)) {
             multiply_row<1, keeping::nothing>(pass);
             continue;
@@ -175,7 +184,7 @@ class tile_block {
   }
 
   /// The leading tiles are multiplied as the weights are transformed, which hides the transform's loads and stores.
-  void multiply_as_blocks(const filter& weights, index_t leading) const {
+  void multiply_as_blocks(const filter& weights) const {
     for (index_t row = 0; row < patch_side; ++row) {
       for (index_t panel = 0; panel < weights.panels; ++panel) {
         row_pass pass = start_row(weights, panel, row);
@@ -184,10 +193,10 @@ class tile_block {
       }
       const row_pass first = start_row(weights, 0, row);
       for (index_t x = 0; x < patch_side; ++x) {
-        float* rest = first.sums + leading * sum_stride + x * strip_width;
-        multiply_block({.rows = tiles_in(row) - leading,
+        float* rest = first.sums + leading_tiles * sum_stride + x * strip_width;
+        multiply_block({.rows = tiles_in(row) - leading_tiles,
                         .columns = weights.panels * panel_width,
-                        .a = first.inputs + leading * input_stride + x * pass_channels,
+                        .a = first.inputs + leading_tiles * input_stride + x * pass_channels,
                         .a_stride = input_stride,
                         .depth = first.depth,
                         .b = weights_ + x * weight_stride,
@@ -257,7 +266,7 @@ inline bool suits_winograd(const convolution& job) {
   const index_t at_once = std::min(tiles, winograd::tile_block::most_tiles({job, 0}));
   // A tile costs as much as four pixels, and transforming a block's weights as much as two tiles.
   const index_t cost =
-      4 * (std::max(tiles, winograd::most_leading_tiles) + 2 * ceil_div(tiles, std::max<index_t>(at_once, 1)));
+      4 * (std::max(tiles, winograd::leading_tiles) + 2 * ceil_div(tiles, std::max<index_t>(at_once, 1)));
   return at_once > 0 && cost < job.out.batches * job.out.height * job.out.width;
 }
 

@@ -14,8 +14,12 @@ namespace sheave::kernels::tuned::winograd {
 /// The input channels that are multiplied at a time.
 inline constexpr index_t pass_channels = 64;
 inline constexpr index_t pass_floats = pass_channels * panel_width;
-/// The tiles that one `row_pass` takes on the widest instruction set.
-inline constexpr index_t most_leading_tiles = 4;
+/// The tiles that one `row_pass` takes.
+inline constexpr index_t leading_tiles = 4;
+
+/// Their sums alone take 24 registers.
+template <class Isa>
+inline constexpr bool transforms_in_registers = Isa::tile_vectors == leading_tiles;
 
 // A tile's six positions of one row lie side by side, and so do those of a panel of weights. The extra line keeps
 // them in different cache sets.
@@ -40,9 +44,9 @@ struct row_pass {
   std::uintptr_t upcoming_step = 0;
 
   /// Moves on to the tiles after these.
-  void skip(index_t tiles) {
-    inputs += tiles * input_stride;
-    sums += tiles * sum_stride;
+  void skip() {
+    inputs += leading_tiles * input_stride;
+    sums += leading_tiles * sum_stride;
     upcoming[0] += upcoming_step * static_cast<std::uintptr_t>(depth);
     upcoming[1] += upcoming_step / 2 * static_cast<std::uintptr_t>(depth);
   }
@@ -55,7 +59,7 @@ enum class keeping : std::uint8_t { nothing, line, weights };
 template <class Isa, int Lines, keeping Keeps>
 SHEAVE_INLINE inline void multiply_row(const row_pass& given) {
   using vector = simd::floats<Isa>;
-  constexpr int tiles = Isa::tile_vectors;
+  constexpr int tiles = leading_tiles;
   for (index_t lane = 0; lane < panel_width; lane += Isa::lanes) {
     row_pass job = given;
     const vector point = job.point;
@@ -95,7 +99,9 @@ SHEAVE_INLINE inline void multiply_row(const row_pass& given) {
 
 template <int Lines, keeping Keeps>
 [[gnu::noinline]] void multiply_row(const row_pass& job) {
-  simd::dispatch([&job]<class Isa>(Isa) SHEAVE_INLINE { multiply_row<Isa, Lines, Keeps>(job); });
+  simd::dispatch([&job]<class Isa>(Isa) SHEAVE_INLINE {
+    if constexpr (transforms_in_registers<Isa>) multiply_row<Isa, Lines, Keeps>(job);
+  });
 }
 
 }  // namespace sheave::kernels::tuned::winograd

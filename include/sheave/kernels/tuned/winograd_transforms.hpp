@@ -12,6 +12,8 @@ inline constexpr index_t patch_side = 6;
 inline constexpr float near = 0.707106781F;
 inline constexpr float far = 1.41421356F;
 
+constexpr bool is_outer(index_t position) { return position == 0 || position == patch_side - 1; }
+
 template <class Vector>
 SHEAVE_INLINE inline void transform_input(const Vector (&d)[6], Vector (&v)[6]) {
   const Vector near_even = fma(d[2], -2.0F, d[4]);
