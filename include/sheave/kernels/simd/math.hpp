@@ -56,16 +56,31 @@ SHEAVE_INLINE inline floats<Isa> normal_tail(const floats<Isa>& t) {
   return (root * root) * (root * root);
 }
 
+/// `exp(x) / 2^whole`, where `whole` is the nearest to `x * log2_e`.
+template <class Isa>
+SHEAVE_INLINE inline floats<Isa> exp_mantissa(const floats<Isa>& x, const floats<Isa>& whole) {
+  // ln 2 comes in two parts, the first so short that its product is exact.
+  const auto rest = fma(whole, 2.12194440e-4F, fma(whole, -0.693359375F, x));
+  return polynomial(rest, 0.00829031318F, 0.0418979339F, 0.166676357F, 0.499991506F, 0.999999702F, 1.0F);
+}
+
+/// Cheaper than `exp`, as no subnormal shows beside the 1. It overflows a little early, from 88.4 on.
+template <class Isa>
+SHEAVE_INLINE inline floats<Isa> one_plus_exp(const floats<Isa>& x) {
+  constexpr float biased_shifter = shifter + 127;
+  const auto bounded = clamp(x, -87.0F, 89.0F);
+  const auto shifted = fma(bounded, log2_e, biased_shifter);
+  const auto power = floats<Isa>::from_bits(reinterpret_cast<typename Isa::integers>(shifted.raw) << 23);
+  return fma(exp_mantissa(bounded, shifted - biased_shifter), power, 1.0F);
+}
+
 }  // namespace detail
 
 template <class Isa>
 SHEAVE_INLINE inline floats<Isa> exp(const floats<Isa>& x) {
   const auto bounded = clamp(x, -104.0F, 89.0F);
   const auto whole = fma(bounded, log2_e, detail::shifter) - detail::shifter;
-  // ln 2 comes in two parts, the first so short that its product is exact.
-  const auto rest = fma(whole, 2.12194440e-4F, fma(whole, -0.693359375F, bounded));
-  return ldexp(detail::polynomial(rest, 0.00829031318F, 0.0418979339F, 0.166676357F, 0.499991506F, 0.999999702F, 1.0F),
-               whole);
+  return ldexp(detail::exp_mantissa(bounded, whole), whole);
 }
 
 template <class Isa>
@@ -88,12 +103,12 @@ SHEAVE_INLINE inline floats<Isa> log(const floats<Isa>& x) {
 
 template <class Isa>
 SHEAVE_INLINE inline floats<Isa> sigmoid(const floats<Isa>& x) {
-  return 1.0F / (1.0F + exp(-x));
+  return 1.0F / detail::one_plus_exp(-x);
 }
 
 template <class Isa>
 SHEAVE_INLINE inline floats<Isa> silu(const floats<Isa>& x) {
-  return x / (1.0F + exp(-x));
+  return x / detail::one_plus_exp(-x);
 }
 
 template <class Isa>
@@ -103,7 +118,7 @@ SHEAVE_INLINE inline floats<Isa> tanh(const floats<Isa>& x) {
   const auto odd_terms =
       detail::polynomial(square, -0.0057170284F, 0.0206505731F, -0.0537434928F, 0.133314908F, -0.333332837F);
   const auto near_zero = fma(odd_terms * square, magnitude, magnitude);
-  return copysign(select(magnitude < 0.625F, near_zero, 1.0F - 2.0F / (exp(magnitude + magnitude) + 1.0F)), x);
+  return copysign(select(magnitude < 0.625F, near_zero, 1.0F - 2.0F / detail::one_plus_exp(magnitude + magnitude)), x);
 }
 
 template <class Isa>
