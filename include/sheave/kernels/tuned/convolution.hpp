@@ -124,7 +124,7 @@ inline void convolve_pixels(const convolution& job, patch part, index_t first_gr
   for (index_t done = 0; done < part.rows; done += most) {
     block_product product = table.describe(part.row + done, std::min(most, part.rows - done));
     share.first_column = part.column;
-    if (share.paired_band >= 0) share.paired_band = part.row + done;
+    if (share.band >= 0) share.band = part.row + done;
     product.columns = part.columns;
     product.c_stride = job.out.pixel_stride;
     for (index_t group = 0; group < end_group; ++group) {

@@ -113,7 +113,7 @@ inline std::span<const std::byte> rows_after(const block_product& job, const epi
 }
 
 inline index_t next_strip_width(index_t columns_left, index_t depth, bool paired) {
-  if (paired) return std::min(columns_left, depth > pass_depth ? paired_rows::tile_columns : strip_width);
+  if (paired) return std::min(columns_left, depth > pass_depth ? paired_band::tile_columns() : strip_width);
   // A narrow last strip would leave the multipliers waiting, so it takes a panel from its neighbour.
   const index_t panels = ceil_div(columns_left, panel_width);
   return panels == 5 || panels == 6 ? 3 * panel_width : std::min(columns_left, strip_width);
@@ -128,7 +128,7 @@ struct product_part {
   index_t first_channel = 0;
   float* workspace = nullptr;
   /// Names the rows, if they are to be multiplied in pairs.
-  index_t paired_band = -1;
+  index_t band = -1;
   /// The rows that follow, if they are what to read ahead, because the weights are in cache already.
   index_t rows_ahead = 0;
 };
@@ -136,9 +136,9 @@ struct product_part {
 /// `job` gives the left operand, and the place and the number of the result's columns.
 [[gnu::noinline]] inline void multiply_packed(const block_product& job, const packed_weights& weights,
                                               const epilogue& after, const product_part& part) {
-  const bool paired = part.paired_band >= 0;
+  const bool paired = part.band >= 0;
   const bool one_row = job.rows == 1 && job.a_rows == nullptr && !paired;
-  if (paired) paired_rows(part.workspace, weights).load(job, part.paired_band);
+  if (paired) paired_band(part.workspace, weights).load(job, part.band);
   const std::span<const std::byte> next_rows = detail::rows_after(job, after, part.rows_ahead);
   block_product strip = job;
   strip.addend_stride = job.c_stride;
@@ -163,7 +163,7 @@ struct product_part {
       if (weights.type == f16) detail::multiply_row(strip, reinterpret_cast<const float16*>(start));
       if (weights.type == bf16) detail::multiply_row(strip, reinterpret_cast<const bfloat16*>(start));
     } else if (paired) {
-      paired_rows(part.workspace, weights).multiply(strip, column, [&](index_t row, index_t rows) {
+      paired_band(part.workspace, weights).multiply(strip, column, [&](index_t row, index_t rows) {
         detail::multiply_strip(detail::rows_of(strip, row, rows), weights, column, part.workspace);
       });
     } else if (narrow_product::suits(strip, weights)) {
@@ -188,9 +188,9 @@ struct product_plan {
                bool may_pair = true)
       : team(all.for_cycles(static_cast<double>(batches * weights.columns) * static_cast<double>(rows + 4) *
                             static_cast<double>(weights.depth + 8) / 32)),
-        paired(may_pair && paired_rows::suits(weights, rows)),
+        paired(may_pair && paired_band::suits(weights, rows)),
         resident(weights.depth * weights.columns <= cache_floats / 2),
-        bands{rows, 1, paired ? paired_rows::tile_rows : tile_height},
+        bands{rows, 1, paired ? paired_band::tile_rows() : tile_height},
         groups{weights.columns, 1, strip_width} {
     const index_t threads = ceil_div(team.threads(), batches);
     const index_t strips = ceil_div(weights.columns, strip_width);
@@ -198,10 +198,10 @@ struct product_plan {
     index_t height = resident ? std::clamp<index_t>(6144 / (weights.depth + 1), 60, 192)
                               : std::max<index_t>(cache_floats / 2 / weights.depth, 264);
     if (weights.columns <= narrow_product::most_columns) height = 384;
-    if (paired) height = std::min(height, paired_rows::rows_that_fit(weights.depth));
+    if (paired) height = std::min(height, paired_band::rows_that_fit(weights.depth));
     bands.parts = ceil_div(ceil_div(rows, bands.unit), height / bands.unit);
     for (index_t thread = 0; paired && thread < team.threads(); ++thread) {
-      paired_rows(team.workspace_of(thread), weights).forget();
+      paired_band(team.workspace_of(thread), weights).forget();
     }
     if (threads == 1) return;
     if (shares_out_rows(rows, weights.columns, threads) && rows >= 2 * bands.unit * threads) {

@@ -22,50 +22,34 @@
 
 namespace sheave::kernels::tuned {
 
-#if defined(__x86_64__)
-using paired_isa = simd::avx512;
+/// What precedes the rows in a workspace.
+struct paired_header {
+  static constexpr index_t most_rows = 1020;
 
-inline bool has_idle_adders() {
-  return simd::active_instruction_set() == simd::instruction_set::avx512 && __builtin_cpu_is("amd");
-}
-#else
-using paired_isa = simd::generic<panel_width>;
+  index_t band;
+  /// For each tile, at its first row.
+  std::array<bool, most_rows> is_sound;
+  /// What undoes each row's scaling, and the sum of its scaled neighbours' products.
+  std::array<float, most_rows> scales;
+  std::array<float, most_rows> corrections;
+};
 
-constexpr bool has_idle_adders() { return false; }
-#endif
-
-/// A band of the left operand, scaled and laid out as (tile, 16 of the depth, row of the tile, those 16).
+/// A band of the left operand, scaled and laid out as (tile, a register of the depth, row of the tile, its lanes).
+template <class Isa>
 class paired_rows {
  public:
-  static constexpr index_t tile_rows = 10;
-  static constexpr index_t tile_columns = 2 * panel_width;
-  static constexpr index_t most_rows = 1020;
-  /// Of a workspace, at its end.
-  static constexpr index_t room_floats = workspace_floats - shared_workspace_floats;
+  /// As many as the registers hold.
+  static constexpr index_t tile_rows = Isa::lanes == 16 ? 10 : 5;
+  static constexpr index_t tile_columns = 2 * Isa::lanes;
 
-  /// Whether scaling the rows costs less than it saves.
-  static bool suits(const packed_weights& weights, index_t rows) {
-    return weights.balance != nullptr && rows >= 2 * tile_rows && has_idle_adders();
-  }
-
-  static index_t rows_that_fit(index_t depth) {
-    return std::min(most_rows, (room_floats - header_floats) / round_up(depth, panel_width));
-  }
-
-  paired_rows(float* workspace, const packed_weights& weights)
-      : weights_(weights),
-        header_(reinterpret_cast<header*>(workspace + shared_workspace_floats)),
-        tiles_(workspace + shared_workspace_floats + header_floats) {}
-
-  /// A thread keeps its band from one task to the next, so a product starts by making each forget the last.
-  void forget() const { header_->band = -1; }
+  paired_rows(paired_header* header, float* tiles, const packed_weights& weights)
+      : weights_(weights), header_(header), tiles_(tiles) {}
 
   /// The depth of each tap is a multiple of 16, unless there is only one.
-  void load(const block_product& job, index_t band) const {
-    if (std::exchange(header_->band, band) == band) return;
-    paired_isa::enter([&](paired_isa) SHEAVE_INLINE {
+  void load(const block_product& job) const {
+    Isa::enter([&](Isa) SHEAVE_INLINE {
       for (index_t row = 0; row < job.rows; row += tile_rows) {
-        header_->is_sound[row / tile_rows] = measure_tile(job, row);
+        header_->is_sound[row] = measure_tile(job, row);
         copy_tile(job, row);
       }
     });
@@ -83,7 +67,7 @@ class paired_rows {
         static_cast<std::uintptr_t>(std::min<index_t>(64, ceil_div(std::ssize(strip.upcoming), steps)))};
     for (index_t row = 0; row < strip.rows; row += tile_rows) {
       const index_t rows = std::min(tile_rows, strip.rows - row);
-      if (!header_->is_sound[row / tile_rows]) {
+      if (!header_->is_sound[row]) {
         fallback(row, rows);
         continue;
       }
@@ -94,24 +78,16 @@ class paired_rows {
   }
 
  private:
-  using vector = simd::floats<paired_isa>;
-
-  struct header {
-    index_t band;
-    std::array<bool, most_rows / tile_rows> is_sound;
-    /// What undoes each row's scaling, and the sum of its scaled neighbours' products.
-    std::array<float, most_rows> scales;
-    std::array<float, most_rows> corrections;
-  };
+  using vector = simd::floats<Isa>;
+  static constexpr index_t lanes = Isa::lanes;
 
   struct prefetcher {
     std::uintptr_t address;
     std::uintptr_t step;
   };
 
-  static constexpr index_t header_floats = round_up(sizeof(header) / sizeof(float), panel_width);
-
-  static constexpr bool is_paired(int row, int column) { return (2 * row + column) % 5 % 2 == 0; }
+  /// A row with one pair adds in the registers of its inputs, and sixteen leave none to spare for a second.
+  static constexpr bool is_paired(int row, int column) { return (lanes == 16 ? (2 * row + column) % 5 : 1 - column) % 2 == 0; }
 
   /// Calls `visit(k, count, elements)` along the rows of a tile. A short tile repeats its last row.
   template <class Visit>
@@ -120,8 +96,8 @@ class paired_rows {
     for (index_t tap = 0; tap < std::ssize(job.taps); ++tap) {
       const float* rows[tile_rows];
       SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) rows[r] = job.row_at(std::min(first + r, job.rows - 1), tap);
-      for (index_t i = 0; i < depth; i += panel_width) {
-        const index_t count = std::min(panel_width, depth - i);
+      for (index_t i = 0; i < depth; i += lanes) {
+        const index_t count = std::min(lanes, depth - i);
         visit(tap * depth + i, count, [&](int r) SHEAVE_INLINE { return vector::load(rows[r] + i, count); });
       }
     }
@@ -151,7 +127,7 @@ class paired_rows {
 
   SHEAVE_INLINE void copy_tile(const block_product& job, index_t row) const {
     float* const tile = tile_at(row);
-    std::array<float, panel_width> inverses;
+    std::array<float, lanes> inverses;
     (1.0F / vector::load(&header_->scales[row], tile_rows).padded(tile_rows, 1)).store(inverses.data());
     vector factors[tile_rows];
     vector products[tile_rows];
@@ -162,8 +138,8 @@ class paired_rows {
     for_each_run(job, row, [&](index_t k, index_t, const auto& elements) SHEAVE_INLINE {
       SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
         const vector scaled = elements(r) * factors[r];
-        scaled.store(tile + k * tile_rows + r * panel_width);
-        products[r] = fma(scaled, scaled.swapped<1>(), products[r]);
+        scaled.store(tile + k * tile_rows + r * lanes);
+        products[r] = fma(scaled, scaled.template swapped<1>(), products[r]);
       }
     });
     (vector::sums_of(products) * 0.5F).store(&header_->corrections[row], tile_rows);
@@ -174,9 +150,9 @@ class paired_rows {
   template <int Rows>
   void multiply_tile(const block_product& strip, index_t row, index_t first, index_t column,
                      prefetcher& upcoming) const {
-    paired_isa::enter([&, this](paired_isa) SHEAVE_INLINE {
-      // A last panel without a partner is computed twice, and stored once.
-      const index_t second = first + panel_width < strip.columns ? panel_width : 0;
+    Isa::enter([&, this](Isa) SHEAVE_INLINE {
+      // A last register without a partner is computed twice, and stored once.
+      const index_t second = first + lanes < strip.columns ? lanes : 0;
       vector sums[Rows][2];
       const float* corrections = weights_.balance + weights_.balance_layout().corrections() + column;
       SHEAVE_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -185,10 +161,16 @@ class paired_rows {
           if (is_paired(r, v)) sums[r][v] = -header_->corrections[row + r] - vector::load(corrections + v * second);
         }
       }
-      accumulate(tile_at(row), reinterpret_cast<const float*>(weights_.at(0, column)), second * weights_.depth,
+      accumulate(tile_at(row), reinterpret_cast<const float*>(weights_.at(0, column)), lanes == panel_width ? second * weights_.depth : lanes,
                  upcoming, sums);
       SHEAVE_UNROLL for (int v = 0; v < 2; ++v) {
-        if (v == 0 || second != 0) store(strip, row, first + v * panel_width, v, sums);
+        const index_t count = std::min(lanes, strip.columns - first - v * lanes);
+        // A mask costs AVX-512 nothing, and the others much.
+        if (lanes != 16 && count == lanes) {
+          store(strip, row, first + v * lanes, v, simd::all_lanes{}, sums);
+        } else if (count > 0) {
+          store(strip, row, first + v * lanes, v, count, sums);
+        }
       }
     });
   }
@@ -199,15 +181,15 @@ class paired_rows {
     prefetcher next = upcoming;
     // A deep band does not fit the second-level cache.
     const float* ahead = a + 4 * tile_rows * panel_width;
-    for (index_t left = weights_.depth; left > 0; left -= panel_width, a += (tile_rows - 1) * panel_width) {
-      for (const float* end = a + std::min(left, panel_width); a != end; a += 2, b += 2 * panel_width) {
+    for (index_t left = weights_.depth; left > 0; left -= lanes, a += (tile_rows - 1) * lanes) {
+      for (const float* end = a + std::min(left, lanes); a != end; a += 2, b += 2 * panel_width) {
         prefetch_address(next.address += next.step);
         __builtin_prefetch(ahead += 2 * tile_rows);
         const vector even[2] = {vector::load(b), vector::load(b + second)};
         const vector odd[2] = {vector::load(b + panel_width), vector::load(b + second + panel_width)};
         SHEAVE_UNROLL for (int r = 0; r < Rows; ++r) {
-          const vector x = a[r * panel_width];
-          const vector y = a[r * panel_width + 1];
+          const vector x = a[r * lanes];
+          const vector y = a[r * lanes + 1];
           SHEAVE_UNROLL for (int v = 0; v < 2; ++v) {
             sums[r][v] = is_paired(r, v) ? fma(x + odd[v], y + even[v], sums[r][v])
                                          : fma(y, odd[v], fma(x, even[v], sums[r][v]));
@@ -218,10 +200,9 @@ class paired_rows {
     upcoming = next;
   }
 
-  template <int Rows>
-  SHEAVE_INLINE void store(const block_product& strip, index_t row, index_t first, int v,
+  template <int Rows, class Count>
+  SHEAVE_INLINE void store(const block_product& strip, index_t row, index_t first, int v, Count count,
                            vector (&sums)[Rows][2]) const {
-    const index_t count = std::min(panel_width, strip.columns - first);
     const vector scale = vector::load(strip.scales + first);
     const vector bias = strip.bias != nullptr ? vector::load(strip.bias + first, count) : vector(0.0F);
     const vector floor = strip.floor;
@@ -237,8 +218,72 @@ class paired_rows {
   }
 
   const packed_weights& weights_;
-  header* header_;
+  paired_header* header_;
   float* tiles_;
+};
+
+/// The rows that a thread has in its workspace, on whichever instruction set pairs them.
+class paired_band {
+  template <class Visit>
+  [[nodiscard]] auto with_rows(const Visit& visit) const {
+    float* const tiles = reinterpret_cast<float*>(header_) + header_floats;
+#if defined(__x86_64__)
+    if (is_wide()) return visit(paired_rows<simd::avx512>(header_, tiles, weights_));
+    return visit(paired_rows<simd::avx2>(header_, tiles, weights_));
+#else
+    return visit(paired_rows<simd::generic<8>>(header_, tiles, weights_));
+#endif
+  }
+
+ public:
+  /// Whether scaling the rows costs less than it saves.
+  static bool suits(const packed_weights& weights, index_t rows) {
+    return weights.balance != nullptr && rows >= 20 && has_idle_adders();
+  }
+
+  static index_t rows_that_fit(index_t depth) {
+    const index_t room = workspace_floats - shared_workspace_floats - header_floats;
+    return std::min(paired_header::most_rows, room / round_up(depth, panel_width));
+  }
+
+  static index_t tile_rows() { return is_wide() ? wide::tile_rows : narrow::tile_rows; }
+  static index_t tile_columns() { return is_wide() ? wide::tile_columns : narrow::tile_columns; }
+
+  paired_band(float* workspace, const packed_weights& weights)
+      : weights_(weights), header_(reinterpret_cast<paired_header*>(workspace + shared_workspace_floats)) {}
+
+  /// A thread keeps its band from one task to the next, so a product starts by making each forget the last.
+  void forget() const { header_->band = -1; }
+
+  void load(const block_product& job, index_t band) const {
+    if (std::exchange(header_->band, band) != band) with_rows([&](const auto& rows) { rows.load(job); });
+  }
+
+  template <class Fallback>
+  void multiply(const block_product& strip, index_t column, const Fallback& fallback) const {
+    with_rows([&](const auto& rows) { rows.multiply(strip, column, fallback); });
+  }
+
+ private:
+  using wide = paired_rows<simd::generic<16>>;
+  using narrow = paired_rows<simd::generic<8>>;
+
+  static constexpr index_t header_floats = round_up(sizeof(paired_header) / sizeof(float), panel_width);
+
+  static bool is_wide() { return simd::active_instruction_set() == simd::instruction_set::avx512; }
+
+  /// AMD's processors from Zen 3 on, which is family 19h. The later families all have AVX-512.
+  static bool has_idle_adders() {
+#if defined(__x86_64__)
+    if (is_wide()) return __builtin_cpu_is("amd");
+    return simd::active_instruction_set() == simd::instruction_set::avx2 && __builtin_cpu_is("amdfam19h");
+#else
+    return false;
+#endif
+  }
+
+  const packed_weights& weights_;
+  paired_header* header_;
 };
 
 }  // namespace sheave::kernels::tuned
