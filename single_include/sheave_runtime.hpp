@@ -2511,16 +2511,31 @@ SHEAVE_INLINE inline floats<Isa> normal_tail(const floats<Isa>& t) {
   return (root * root) * (root * root);
 }
 
+/// `exp(x) / 2^whole`, where `whole` is the nearest to `x * log2_e`.
+template <class Isa>
+SHEAVE_INLINE inline floats<Isa> exp_mantissa(const floats<Isa>& x, const floats<Isa>& whole) {
+  // ln 2 comes in two parts, the first so short that its product is exact.
+  const auto rest = fma(whole, 2.12194440e-4F, fma(whole, -0.693359375F, x));
+  return polynomial(rest, 0.00829031318F, 0.0418979339F, 0.166676357F, 0.499991506F, 0.999999702F, 1.0F);
+}
+
+/// Cheaper than `exp`, as no subnormal shows beside the 1. It overflows a little early, from 88.4 on.
+template <class Isa>
+SHEAVE_INLINE inline floats<Isa> one_plus_exp(const floats<Isa>& x) {
+  constexpr float biased_shifter = shifter + 127;
+  const auto bounded = clamp(x, -87.0F, 89.0F);
+  const auto shifted = fma(bounded, log2_e, biased_shifter);
+  const auto power = floats<Isa>::from_bits(reinterpret_cast<typename Isa::integers>(shifted.raw) << 23);
+  return fma(exp_mantissa(bounded, shifted - biased_shifter), power, 1.0F);
+}
+
 }  // namespace detail
 
 template <class Isa>
 SHEAVE_INLINE inline floats<Isa> exp(const floats<Isa>& x) {
   const auto bounded = clamp(x, -104.0F, 89.0F);
   const auto whole = fma(bounded, log2_e, detail::shifter) - detail::shifter;
-  // ln 2 comes in two parts, the first so short that its product is exact.
-  const auto rest = fma(whole, 2.12194440e-4F, fma(whole, -0.693359375F, bounded));
-  return ldexp(detail::polynomial(rest, 0.00829031318F, 0.0418979339F, 0.166676357F, 0.499991506F, 0.999999702F, 1.0F),
-               whole);
+  return ldexp(detail::exp_mantissa(bounded, whole), whole);
 }
 
 template <class Isa>
@@ -2543,12 +2558,12 @@ SHEAVE_INLINE inline floats<Isa> log(const floats<Isa>& x) {
 
 template <class Isa>
 SHEAVE_INLINE inline floats<Isa> sigmoid(const floats<Isa>& x) {
-  return 1.0F / (1.0F + exp(-x));
+  return 1.0F / detail::one_plus_exp(-x);
 }
 
 template <class Isa>
 SHEAVE_INLINE inline floats<Isa> silu(const floats<Isa>& x) {
-  return x / (1.0F + exp(-x));
+  return x / detail::one_plus_exp(-x);
 }
 
 template <class Isa>
@@ -2558,7 +2573,7 @@ SHEAVE_INLINE inline floats<Isa> tanh(const floats<Isa>& x) {
   const auto odd_terms =
       detail::polynomial(square, -0.0057170284F, 0.0206505731F, -0.0537434928F, 0.133314908F, -0.333332837F);
   const auto near_zero = fma(odd_terms * square, magnitude, magnitude);
-  return copysign(select(magnitude < 0.625F, near_zero, 1.0F - 2.0F / (exp(magnitude + magnitude) + 1.0F)), x);
+  return copysign(select(magnitude < 0.625F, near_zero, 1.0F - 2.0F / detail::one_plus_exp(magnitude + magnitude)), x);
 }
 
 template <class Isa>
@@ -12264,8 +12279,8 @@ class narrow_product {
 //
 //   a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1
 //
-// The last two terms are summed once for each row and once for each column. With three outputs of five computed this
-// way, the adders and the multipliers are about equally busy.
+// The last two terms are summed once for each row and once for each column. With half of the outputs or a little more
+// computed this way, the adders and the multipliers are about equally busy.
 //
 // Adding an input to a weight keeps the digits of both only if they are of a size. So columns are scaled by powers
 // of two when lowering, and rows here. Rows for which even that would lose digits go to the ordinary tile.
@@ -12278,50 +12293,34 @@ class narrow_product {
 
 namespace sheave::kernels::tuned {
 
-#if defined(__x86_64__)
-using paired_isa = simd::avx512;
+/// What precedes the rows in a workspace.
+struct paired_header {
+  static constexpr index_t most_rows = 1020;
 
-inline bool has_idle_adders() {
-  return simd::active_instruction_set() == simd::instruction_set::avx512 && __builtin_cpu_is("amd");
-}
-#else
-using paired_isa = simd::generic<panel_width>;
+  index_t band;
+  /// For each tile, at its first row.
+  std::array<bool, most_rows> is_sound;
+  /// What undoes each row's scaling, and the sum of its scaled neighbours' products.
+  std::array<float, most_rows> scales;
+  std::array<float, most_rows> corrections;
+};
 
-constexpr bool has_idle_adders() { return false; }
-#endif
-
-/// A band of the left operand, scaled and laid out as (tile, 16 of the depth, row of the tile, those 16).
+/// A band of the left operand, scaled and laid out as (tile, a register of the depth, row of the tile, its lanes).
+template <class Isa>
 class paired_rows {
  public:
-  static constexpr index_t tile_rows = 10;
-  static constexpr index_t tile_columns = 2 * panel_width;
-  static constexpr index_t most_rows = 1020;
-  /// Of a workspace, at its end.
-  static constexpr index_t room_floats = workspace_floats - shared_workspace_floats;
+  /// As many as the registers hold.
+  static constexpr index_t tile_rows = Isa::lanes == 16 ? 10 : 5;
+  static constexpr index_t tile_columns = 2 * Isa::lanes;
 
-  /// Whether scaling the rows costs less than it saves.
-  static bool suits(const packed_weights& weights, index_t rows) {
-    return weights.balance != nullptr && rows >= 2 * tile_rows && has_idle_adders();
-  }
-
-  static index_t rows_that_fit(index_t depth) {
-    return std::min(most_rows, (room_floats - header_floats) / round_up(depth, panel_width));
-  }
-
-  paired_rows(float* workspace, const packed_weights& weights)
-      : weights_(weights),
-        header_(reinterpret_cast<header*>(workspace + shared_workspace_floats)),
-        tiles_(workspace + shared_workspace_floats + header_floats) {}
-
-  /// A thread keeps its band from one task to the next, so a product starts by making each forget the last.
-  void forget() const { header_->band = -1; }
+  paired_rows(paired_header* header, float* tiles, const packed_weights& weights)
+      : weights_(weights), header_(header), tiles_(tiles) {}
 
   /// The depth of each tap is a multiple of 16, unless there is only one.
-  void load(const block_product& job, index_t band) const {
-    if (std::exchange(header_->band, band) == band) return;
-    paired_isa::enter([&](paired_isa) SHEAVE_INLINE {
+  void load(const block_product& job) const {
+    Isa::enter([&](Isa) SHEAVE_INLINE {
       for (index_t row = 0; row < job.rows; row += tile_rows) {
-        header_->is_sound[row / tile_rows] = measure_tile(job, row);
+        header_->is_sound[row] = measure_tile(job, row);
         copy_tile(job, row);
       }
     });
@@ -12339,7 +12338,7 @@ class paired_rows {
         static_cast<std::uintptr_t>(std::min<index_t>(64, ceil_div(std::ssize(strip.upcoming), steps)))};
     for (index_t row = 0; row < strip.rows; row += tile_rows) {
       const index_t rows = std::min(tile_rows, strip.rows - row);
-      if (!header_->is_sound[row / tile_rows]) {
+      if (!header_->is_sound[row]) {
         fallback(row, rows);
         continue;
       }
@@ -12350,24 +12349,18 @@ class paired_rows {
   }
 
  private:
-  using vector = simd::floats<paired_isa>;
-
-  struct header {
-    index_t band;
-    std::array<bool, most_rows / tile_rows> is_sound;
-    /// What undoes each row's scaling, and the sum of its scaled neighbours' products.
-    std::array<float, most_rows> scales;
-    std::array<float, most_rows> corrections;
-  };
+  using vector = simd::floats<Isa>;
+  static constexpr index_t lanes = Isa::lanes;
 
   struct prefetcher {
     std::uintptr_t address;
     std::uintptr_t step;
   };
 
-  static constexpr index_t header_floats = round_up(sizeof(header) / sizeof(float), panel_width);
-
-  static constexpr bool is_paired(int row, int column) { return (2 * row + column) % 5 % 2 == 0; }
+  /// A row with one pair adds in the registers of its inputs, and sixteen leave none to spare for a second.
+  static constexpr bool is_paired(int row, int column) {
+    return (lanes == 16 ? (2 * row + column) % 5 : 1 - column) % 2 == 0;
+  }
 
   /// Calls `visit(k, count, elements)` along the rows of a tile. A short tile repeats its last row.
   template <class Visit>
@@ -12376,8 +12369,8 @@ class paired_rows {
     for (index_t tap = 0; tap < std::ssize(job.taps); ++tap) {
       const float* rows[tile_rows];
       SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) rows[r] = job.row_at(std::min(first + r, job.rows - 1), tap);
-      for (index_t i = 0; i < depth; i += panel_width) {
-        const index_t count = std::min(panel_width, depth - i);
+      for (index_t i = 0; i < depth; i += lanes) {
+        const index_t count = std::min(lanes, depth - i);
         visit(tap * depth + i, count, [&](int r) SHEAVE_INLINE { return vector::load(rows[r] + i, count); });
       }
     }
@@ -12407,7 +12400,7 @@ class paired_rows {
 
   SHEAVE_INLINE void copy_tile(const block_product& job, index_t row) const {
     float* const tile = tile_at(row);
-    std::array<float, panel_width> inverses;
+    std::array<float, lanes> inverses;
     (1.0F / vector::load(&header_->scales[row], tile_rows).padded(tile_rows, 1)).store(inverses.data());
     vector factors[tile_rows];
     vector products[tile_rows];
@@ -12418,8 +12411,8 @@ class paired_rows {
     for_each_run(job, row, [&](index_t k, index_t, const auto& elements) SHEAVE_INLINE {
       SHEAVE_UNROLL for (int r = 0; r < tile_rows; ++r) {
         const vector scaled = elements(r) * factors[r];
-        scaled.store(tile + k * tile_rows + r * panel_width);
-        products[r] = fma(scaled, scaled.swapped<1>(), products[r]);
+        scaled.store(tile + k * tile_rows + r * lanes);
+        products[r] = fma(scaled, scaled.template swapped<1>(), products[r]);
       }
     });
     (vector::sums_of(products) * 0.5F).store(&header_->corrections[row], tile_rows);
@@ -12430,9 +12423,9 @@ class paired_rows {
   template <int Rows>
   void multiply_tile(const block_product& strip, index_t row, index_t first, index_t column,
                      prefetcher& upcoming) const {
-    paired_isa::enter([&, this](paired_isa) SHEAVE_INLINE {
-      // A last panel without a partner is computed twice, and stored once.
-      const index_t second = first + panel_width < strip.columns ? panel_width : 0;
+    Isa::enter([&, this](Isa) SHEAVE_INLINE {
+      // A last register without a partner is computed twice, and stored once.
+      const index_t second = first + lanes < strip.columns ? lanes : 0;
       vector sums[Rows][2];
       const float* corrections = weights_.balance + weights_.balance_layout().corrections() + column;
       SHEAVE_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -12441,10 +12434,16 @@ class paired_rows {
           if (is_paired(r, v)) sums[r][v] = -header_->corrections[row + r] - vector::load(corrections + v * second);
         }
       }
-      accumulate(tile_at(row), reinterpret_cast<const float*>(weights_.at(0, column)), second * weights_.depth,
-                 upcoming, sums);
+      accumulate(tile_at(row), reinterpret_cast<const float*>(weights_.at(0, column)),
+                 lanes == panel_width ? second * weights_.depth : lanes, upcoming, sums);
       SHEAVE_UNROLL for (int v = 0; v < 2; ++v) {
-        if (v == 0 || second != 0) store(strip, row, first + v * panel_width, v, sums);
+        const index_t count = std::min(lanes, strip.columns - first - v * lanes);
+        // A mask costs AVX-512 nothing, and the others much.
+        if (lanes != 16 && count == lanes) {
+          store(strip, row, first + v * lanes, v, simd::all_lanes{}, sums);
+        } else if (count > 0) {
+          store(strip, row, first + v * lanes, v, count, sums);
+        }
       }
     });
   }
@@ -12455,15 +12454,15 @@ class paired_rows {
     prefetcher next = upcoming;
     // A deep band does not fit the second-level cache.
     const float* ahead = a + 4 * tile_rows * panel_width;
-    for (index_t left = weights_.depth; left > 0; left -= panel_width, a += (tile_rows - 1) * panel_width) {
-      for (const float* end = a + std::min(left, panel_width); a != end; a += 2, b += 2 * panel_width) {
+    for (index_t left = weights_.depth; left > 0; left -= lanes, a += (tile_rows - 1) * lanes) {
+      for (const float* end = a + std::min(left, lanes); a != end; a += 2, b += 2 * panel_width) {
         prefetch_address(next.address += next.step);
         __builtin_prefetch(ahead += 2 * tile_rows);
         const vector even[2] = {vector::load(b), vector::load(b + second)};
         const vector odd[2] = {vector::load(b + panel_width), vector::load(b + second + panel_width)};
         SHEAVE_UNROLL for (int r = 0; r < Rows; ++r) {
-          const vector x = a[r * panel_width];
-          const vector y = a[r * panel_width + 1];
+          const vector x = a[r * lanes];
+          const vector y = a[r * lanes + 1];
           SHEAVE_UNROLL for (int v = 0; v < 2; ++v) {
             sums[r][v] = is_paired(r, v) ? fma(x + odd[v], y + even[v], sums[r][v])
                                          : fma(y, odd[v], fma(x, even[v], sums[r][v]));
@@ -12474,10 +12473,9 @@ class paired_rows {
     upcoming = next;
   }
 
-  template <int Rows>
-  SHEAVE_INLINE void store(const block_product& strip, index_t row, index_t first, int v,
+  template <int Rows, class Count>
+  SHEAVE_INLINE void store(const block_product& strip, index_t row, index_t first, int v, Count count,
                            vector (&sums)[Rows][2]) const {
-    const index_t count = std::min(panel_width, strip.columns - first);
     const vector scale = vector::load(strip.scales + first);
     const vector bias = strip.bias != nullptr ? vector::load(strip.bias + first, count) : vector(0.0F);
     const vector floor = strip.floor;
@@ -12493,8 +12491,72 @@ class paired_rows {
   }
 
   const packed_weights& weights_;
-  header* header_;
+  paired_header* header_;
   float* tiles_;
+};
+
+/// The rows that a thread has in its workspace, on whichever instruction set pairs them.
+class paired_band {
+  template <class Visit>
+  [[nodiscard]] auto with_rows(const Visit& visit) const {
+    float* const tiles = reinterpret_cast<float*>(header_) + header_floats;
+#if defined(__x86_64__)
+    if (is_wide()) return visit(paired_rows<simd::avx512>(header_, tiles, weights_));
+    return visit(paired_rows<simd::avx2>(header_, tiles, weights_));
+#else
+    return visit(paired_rows<simd::generic<8>>(header_, tiles, weights_));
+#endif
+  }
+
+ public:
+  /// Whether scaling the rows costs less than it saves.
+  static bool suits(const packed_weights& weights, index_t rows) {
+    return weights.balance != nullptr && rows >= 20 && has_idle_adders();
+  }
+
+  static index_t rows_that_fit(index_t depth) {
+    const index_t room = workspace_floats - shared_workspace_floats - header_floats;
+    return std::min(paired_header::most_rows, room / round_up(depth, panel_width));
+  }
+
+  static index_t tile_rows() { return is_wide() ? wide::tile_rows : narrow::tile_rows; }
+  static index_t tile_columns() { return is_wide() ? wide::tile_columns : narrow::tile_columns; }
+
+  paired_band(float* workspace, const packed_weights& weights)
+      : weights_(weights), header_(reinterpret_cast<paired_header*>(workspace + shared_workspace_floats)) {}
+
+  /// A thread keeps its band from one task to the next, so a product starts by making each forget the last.
+  void forget() const { header_->band = -1; }
+
+  void load(const block_product& job, index_t band) const {
+    if (std::exchange(header_->band, band) != band) with_rows([&](const auto& rows) { rows.load(job); });
+  }
+
+  template <class Fallback>
+  void multiply(const block_product& strip, index_t column, const Fallback& fallback) const {
+    with_rows([&](const auto& rows) { rows.multiply(strip, column, fallback); });
+  }
+
+ private:
+  using wide = paired_rows<simd::generic<16>>;
+  using narrow = paired_rows<simd::generic<8>>;
+
+  static constexpr index_t header_floats = round_up(sizeof(paired_header) / sizeof(float), panel_width);
+
+  static bool is_wide() { return simd::active_instruction_set() == simd::instruction_set::avx512; }
+
+  /// AMD's processors from Zen 3 on, which is family 19h. The later families all have AVX-512.
+  static bool has_idle_adders() {
+#if defined(__x86_64__)
+    if (is_wide()) return __builtin_cpu_is("amd");
+    return simd::active_instruction_set() == simd::instruction_set::avx2 && __builtin_cpu_is("amdfam19h");
+#else
+    return false;
+#endif
+  }
+
+  const packed_weights& weights_;
+  paired_header* header_;
 };
 
 }  // namespace sheave::kernels::tuned
@@ -12609,7 +12671,7 @@ inline std::span<const std::byte> rows_after(const block_product& job, const epi
 }
 
 inline index_t next_strip_width(index_t columns_left, index_t depth, bool paired) {
-  if (paired) return std::min(columns_left, depth > pass_depth ? paired_rows::tile_columns : strip_width);
+  if (paired) return std::min(columns_left, depth > pass_depth ? paired_band::tile_columns() : strip_width);
   // A narrow last strip would leave the multipliers waiting, so it takes a panel from its neighbour.
   const index_t panels = ceil_div(columns_left, panel_width);
   return panels == 5 || panels == 6 ? 3 * panel_width : std::min(columns_left, strip_width);
@@ -12624,7 +12686,7 @@ struct product_part {
   index_t first_channel = 0;
   float* workspace = nullptr;
   /// Names the rows, if they are to be multiplied in pairs.
-  index_t paired_band = -1;
+  index_t band = -1;
   /// The rows that follow, if they are what to read ahead, because the weights are in cache already.
   index_t rows_ahead = 0;
 };
@@ -12632,9 +12694,9 @@ struct product_part {
 /// `job` gives the left operand, and the place and the number of the result's columns.
 [[gnu::noinline]] inline void multiply_packed(const block_product& job, const packed_weights& weights,
                                               const epilogue& after, const product_part& part) {
-  const bool paired = part.paired_band >= 0;
+  const bool paired = part.band >= 0;
   const bool one_row = job.rows == 1 && job.a_rows == nullptr && !paired;
-  if (paired) paired_rows(part.workspace, weights).load(job, part.paired_band);
+  if (paired) paired_band(part.workspace, weights).load(job, part.band);
   const std::span<const std::byte> next_rows = detail::rows_after(job, after, part.rows_ahead);
   block_product strip = job;
   strip.addend_stride = job.c_stride;
@@ -12659,7 +12721,7 @@ struct product_part {
       if (weights.type == f16) detail::multiply_row(strip, reinterpret_cast<const float16*>(start));
       if (weights.type == bf16) detail::multiply_row(strip, reinterpret_cast<const bfloat16*>(start));
     } else if (paired) {
-      paired_rows(part.workspace, weights).multiply(strip, column, [&](index_t row, index_t rows) {
+      paired_band(part.workspace, weights).multiply(strip, column, [&](index_t row, index_t rows) {
         detail::multiply_strip(detail::rows_of(strip, row, rows), weights, column, part.workspace);
       });
     } else if (narrow_product::suits(strip, weights)) {
@@ -12684,9 +12746,9 @@ struct product_plan {
                bool may_pair = true)
       : team(all.for_cycles(static_cast<double>(batches * weights.columns) * static_cast<double>(rows + 4) *
                             static_cast<double>(weights.depth + 8) / 32)),
-        paired(may_pair && paired_rows::suits(weights, rows)),
+        paired(may_pair && paired_band::suits(weights, rows)),
         resident(weights.depth * weights.columns <= cache_floats / 2),
-        bands{rows, 1, paired ? paired_rows::tile_rows : tile_height},
+        bands{rows, 1, paired ? paired_band::tile_rows() : tile_height},
         groups{weights.columns, 1, strip_width} {
     const index_t threads = ceil_div(team.threads(), batches);
     const index_t strips = ceil_div(weights.columns, strip_width);
@@ -12694,10 +12756,10 @@ struct product_plan {
     index_t height = resident ? std::clamp<index_t>(6144 / (weights.depth + 1), 60, 192)
                               : std::max<index_t>(cache_floats / 2 / weights.depth, 264);
     if (weights.columns <= narrow_product::most_columns) height = 384;
-    if (paired) height = std::min(height, paired_rows::rows_that_fit(weights.depth));
+    if (paired) height = std::min(height, paired_band::rows_that_fit(weights.depth));
     bands.parts = ceil_div(ceil_div(rows, bands.unit), height / bands.unit);
     for (index_t thread = 0; paired && thread < team.threads(); ++thread) {
-      paired_rows(team.workspace_of(thread), weights).forget();
+      paired_band(team.workspace_of(thread), weights).forget();
     }
     if (threads == 1) return;
     if (shares_out_rows(rows, weights.columns, threads) && rows >= 2 * bands.unit * threads) {
@@ -13928,7 +13990,7 @@ inline void convolve_pixels(const convolution& job, patch part, index_t first_gr
   for (index_t done = 0; done < part.rows; done += most) {
     block_product product = table.describe(part.row + done, std::min(most, part.rows - done));
     share.first_column = part.column;
-    if (share.paired_band >= 0) share.paired_band = part.row + done;
+    if (share.band >= 0) share.band = part.row + done;
     product.columns = part.columns;
     product.c_stride = job.out.pixel_stride;
     for (index_t group = 0; group < end_group; ++group) {
@@ -13974,6 +14036,8 @@ inline constexpr index_t patch_side = 6;
 // The polynomials are evaluated at 0, +-near, +-far and infinity. These points lose fewer digits than 1 and 2 do.
 inline constexpr float near = 0.707106781F;
 inline constexpr float far = 1.41421356F;
+
+constexpr bool is_outer(index_t position) { return position == 0 || position == patch_side - 1; }
 
 template <class Vector>
 SHEAVE_INLINE inline void transform_input(const Vector (&d)[6], Vector (&v)[6]) {
@@ -14273,8 +14337,12 @@ namespace sheave::kernels::tuned::winograd {
 /// The input channels that are multiplied at a time.
 inline constexpr index_t pass_channels = 64;
 inline constexpr index_t pass_floats = pass_channels * panel_width;
-/// The tiles that one `row_pass` takes on the widest instruction set.
-inline constexpr index_t most_leading_tiles = 4;
+/// The tiles that one `row_pass` takes.
+inline constexpr index_t leading_tiles = 4;
+
+/// Their sums alone take 24 registers.
+template <class Isa>
+inline constexpr bool transforms_in_registers = Isa::tile_vectors == leading_tiles;
 
 // A tile's six positions of one row lie side by side, and so do those of a panel of weights. The extra line keeps
 // them in different cache sets.
@@ -14299,9 +14367,9 @@ struct row_pass {
   std::uintptr_t upcoming_step = 0;
 
   /// Moves on to the tiles after these.
-  void skip(index_t tiles) {
-    inputs += tiles * input_stride;
-    sums += tiles * sum_stride;
+  void skip() {
+    inputs += leading_tiles * input_stride;
+    sums += leading_tiles * sum_stride;
     upcoming[0] += upcoming_step * static_cast<std::uintptr_t>(depth);
     upcoming[1] += upcoming_step / 2 * static_cast<std::uintptr_t>(depth);
   }
@@ -14314,7 +14382,7 @@ enum class keeping : std::uint8_t { nothing, line, weights };
 template <class Isa, int Lines, keeping Keeps>
 SHEAVE_INLINE inline void multiply_row(const row_pass& given) {
   using vector = simd::floats<Isa>;
-  constexpr int tiles = Isa::tile_vectors;
+  constexpr int tiles = leading_tiles;
   for (index_t lane = 0; lane < panel_width; lane += Isa::lanes) {
     row_pass job = given;
     const vector point = job.point;
@@ -14354,7 +14422,9 @@ SHEAVE_INLINE inline void multiply_row(const row_pass& given) {
 
 template <int Lines, keeping Keeps>
 [[gnu::noinline]] void multiply_row(const row_pass& job) {
-  simd::dispatch([&job]<class Isa>(Isa) SHEAVE_INLINE { multiply_row<Isa, Lines, Keeps>(job); });
+  simd::dispatch([&job]<class Isa>(Isa) SHEAVE_INLINE {
+    if constexpr (transforms_in_registers<Isa>) multiply_row<Isa, Lines, Keeps>(job);
+  });
 }
 
 }  // namespace sheave::kernels::tuned::winograd
@@ -14472,6 +14542,131 @@ class bundle {
 
 }  // namespace sheave::kernels::tuned::winograd
 
+// ---- sheave/kernels/tuned/winograd_panel.hpp
+
+// The inner loops of the 3x3 convolution where registers are too few to transform weights on their way to the
+// multipliers. The weights pass through the first-level cache instead, one position at a time.
+
+#include <cstdint>
+
+namespace sheave::kernels::tuned::winograd {
+
+/// All tiles and one panel of the weights, over one pass.
+struct panel_pass {
+  /// Says where the first row of positions lies.
+  row_pass top;
+  index_t tiles;
+  /// The leading ones, which need the last row too.
+  index_t tall_tiles;
+  /// The distance between rows, in tiles.
+  index_t room;
+  /// The first of the nine taps that will be needed later, and the bytes that each has and that lie between them.
+  std::uintptr_t upcoming;
+  std::uintptr_t upcoming_size;
+  std::uintptr_t upcoming_stride;
+};
+
+template <class Isa>
+class staged_panel {
+ public:
+  SHEAVE_INLINE explicit staged_panel(const panel_pass& job) : job_(job) {}
+
+  SHEAVE_INLINE void multiply() const {
+    const float* taps = job_.top.lines[0];
+    const index_t stride = job_.top.tap_stride;
+    float* const lines = job_.top.kept + 2 * pass_floats;
+    for (index_t row = 0; row < patch_side; ++row) {
+      for (index_t x = 0; x < 3 && starts_pair(row); ++x) {
+        evaluate_pair(row, taps + x * stride, 3 * stride, lines + x * pass_floats, 3 * pass_floats);
+      }
+      multiply_row(row, weights_at(row, taps, 3 * stride, lines, 3 * pass_floats),
+                   is_outer(row) ? stride : pass_floats);
+    }
+  }
+
+ private:
+  using vector = simd::floats<Isa>;
+
+  /// Two neighbouring positions have opposite points, and share their terms.
+  static constexpr bool starts_pair(index_t position) { return position == 1 || position == 3; }
+
+  /// At zero and at infinity, a filter's value is one of its three `terms`.
+  static const float* weights_at(index_t position, const float* terms, index_t step, const float* pair, index_t apart) {
+    if (is_outer(position)) return position == 0 ? terms : terms + 2 * step;
+    return starts_pair(position) ? pair : pair + apart;
+  }
+
+  /// As in `transform_weights`, the far points are the near ones of the reversed filter.
+  SHEAVE_INLINE void evaluate_pair(index_t position, const float* terms, index_t step, float* pair,
+                                   index_t apart) const {
+    const float* constant = position == 1 ? terms : terms + 2 * step;
+    const float* square = position == 1 ? terms + 2 * step : terms;
+    for (index_t first = 0; first < job_.top.depth * panel_width; first += panel_width) {
+      SHEAVE_UNROLL for (index_t lane = 0; lane < panel_width; lane += Isa::lanes) {
+        const index_t i = first + lane;
+        const vector even = fma(vector::load(square + i), 0.5F, vector::load(constant + i));
+        const vector linear = vector::load(terms + step + i).pinned();
+        fma(linear, near, even).store(pair + i);
+        fma(linear, -near, even).store(pair + apart + i);
+      }
+    }
+  }
+
+  SHEAVE_INLINE void multiply_row(index_t row, const float* line, index_t step) const {
+    const index_t tiles = row == patch_side - 1 ? job_.tall_tiles : job_.tiles;
+    const index_t runs = ceil_div(tiles, tile_height);
+    const index_t height = tiles / runs;
+    const index_t taller = tiles - height * runs;
+    for (index_t x = 0; x < patch_side; ++x) {
+      if (starts_pair(x)) evaluate_pair(x, line, step, job_.top.kept, pass_floats);
+      const float* weights = weights_at(x, line, step, job_.top.kept, pass_floats);
+      // Each of the 36 positions fetches a quarter of a tap.
+      const auto quarter = static_cast<std::uintptr_t>(row * patch_side + x);
+      const std::uintptr_t upcoming =
+          job_.upcoming + quarter / 4 * job_.upcoming_stride + quarter % 4 * job_.upcoming_size / 4;
+      for (index_t run = 0, tile = row * job_.room; run < runs; ++run) {
+        const index_t count = height + (run < taller ? 1 : 0);
+        multiply_tiles<tile_height>(count, job_.top.inputs + tile * input_stride + x * pass_channels, weights,
+                                    job_.top.sums + tile * sum_stride + x * strip_width, upcoming);
+        tile += count;
+      }
+    }
+  }
+
+  /// With strides that are constants, since the work is too short to repay the setting up of a `block_product`.
+  template <int Tiles>
+  SHEAVE_INLINE void multiply_tiles(index_t count, const float* inputs, const float* weights, float* out,
+                                    std::uintptr_t upcoming) const {
+    if constexpr (Tiles > 1) {
+      if (count < Tiles) return multiply_tiles<Tiles - 1>(count, inputs, weights, out, upcoming);
+    }
+    for (index_t lane = 0; lane < panel_width; lane += 2 * Isa::lanes) {
+      const auto sum_at = [&](int i) { return out + i / 2 * sum_stride + i % 2 * Isa::lanes + lane; };
+      vector sums[2 * Tiles];
+      SHEAVE_UNROLL for (int i = 0; i < 2 * Tiles; ++i) {
+        sums[i] = job_.top.continues ? vector::load(sum_at(i)) : vector(0.0F);
+      }
+      const float* from = weights + lane;
+      for (const float *a = inputs, *end = a + job_.top.depth; a != end; ++a, from += panel_width) {
+        prefetch_address(upcoming += panel_width);
+        const vector pair[2] = {vector::load(from), vector::load(from + Isa::lanes)};
+        SHEAVE_UNROLL for (int i = 0; i < 2 * Tiles; ++i) sums[i] = fma(a[i / 2 * input_stride], pair[i % 2], sums[i]);
+      }
+      SHEAVE_UNROLL for (int i = 0; i < 2 * Tiles; ++i) sums[i].store(sum_at(i));
+    }
+  }
+
+  panel_pass job_;
+};
+
+[[gnu::noinline]] inline void multiply_panel(const panel_pass& job) {
+  simd::dispatch([&job]<class Isa>(Isa) SHEAVE_INLINE {
+    if constexpr (!transforms_in_registers<Isa>) staged_panel<Isa>(job).multiply();
+  });
+}
+
+}  // namespace sheave::kernels::tuned::winograd
+
 // ---- sheave/kernels/tuned/winograd.hpp
 
 // 3x3 convolution by Winograd's F(4x4, 3x3): 36 multiplications for a tile of 16 outputs, in place of 144.
@@ -14498,10 +14693,10 @@ class tile_block {
 
   /// Zero if not even the leading ones fit.
   static index_t most_tiles(const bundle& part) {
-    if (part.groups > 1) return 4 * most_leading_tiles;
+    if (part.groups > 1) return 4 * leading_tiles;
     const index_t each = patch_side * (ceil_div(part.channels(), pass_channels) * input_stride + sum_stride);
     const index_t fitting = (workspace_floats - patch_side * weight_stride - bundle::room_floats) / each;
-    return std::min<index_t>(fitting / most_leading_tiles * most_leading_tiles, 52);
+    return std::min<index_t>(fitting / leading_tiles * leading_tiles, 52);
   }
 
   tile_block(const bundle& part, index_t first, index_t count, float* workspace)
@@ -14509,7 +14704,7 @@ class tile_block {
         bundle_(part),
         first_(first),
         count_(count),
-        room_(count <= few_tiles ? round_up(count, most_leading_tiles) : count),
+        room_(count <= few_tiles ? round_up(count, leading_tiles) : count),
         weights_(workspace),
         sums_(weights_ + patch_side * weight_stride),
         inputs_(sums_ + patch_side * room_ * sum_stride),
@@ -14530,10 +14725,11 @@ class tile_block {
   }
 
   void compute_strip(index_t column, index_t columns, const epilogue& after) const {
-    const index_t leading = simd::with_instruction_set([]<class Isa>(Isa) { return index_t{Isa::tile_vectors}; });
-    const bool in_turns = bundle_.groups > 1 || count_ * most_leading_tiles <= leading * few_tiles;
+    const bool in_stages = simd::with_instruction_set([]<class Isa>(Isa) { return !transforms_in_registers<Isa>; });
+    const bool in_turns = bundle_.groups > 1 || count_ <= few_tiles;
     bundle_.for_each_filter(column, columns, widened_, [&](const filter& weights) {
-      in_turns ? multiply_in_turns(weights, leading) : multiply_as_blocks(weights, leading);
+      if (in_stages) return multiply_in_stages(weights);
+      in_turns ? multiply_in_turns(weights) : multiply_as_blocks(weights);
     });
     column += bundle_.first_column();
     store_outputs(column, columns, after);
@@ -14616,24 +14812,31 @@ class tile_block {
             weights_};
   }
 
-  static bool is_outer(index_t row) { return row == 0 || row == patch_side - 1; }
-
   /// Only a tile's fourth line depends on the last row of positions, so tiles at the bottom may do without.
   [[nodiscard]] index_t tiles_in(index_t row) const { return row == patch_side - 1 ? tall_count_ : count_; }
 
-  void multiply_in_turns(const filter& weights, index_t leading) const {
+  void multiply_in_stages(const filter& weights) const {
+    const auto tap = static_cast<std::uintptr_t>(bundle_.tap_bytes());
+    const auto size = static_cast<std::uintptr_t>(job_.weights.bytes_of(weights.depth * panel_width));
+    auto next = reinterpret_cast<std::uintptr_t>(weights.next);
+    for (index_t panel = 0; panel < weights.panels; ++panel, next += 9 * tap) {
+      multiply_panel({start_row(weights, panel, 0), count_, tall_count_, room_, next, size, tap});
+    }
+  }
+
+  void multiply_in_turns(const filter& weights) const {
     const auto tap = static_cast<std::uintptr_t>(bundle_.tap_bytes());
     const auto step = static_cast<std::uintptr_t>(job_.weights.bytes_of(panel_width));
     auto next = reinterpret_cast<std::uintptr_t>(weights.next);
     for (index_t panel = 0; panel < weights.panels; ++panel, next += 9 * tap) {
       for (unsigned row = 0; row < patch_side; ++row) {
         row_pass pass = start_row(weights, panel, row);
-        const auto turns = static_cast<unsigned>(ceil_div(tiles_in(row), leading));
+        const auto turns = static_cast<unsigned>(ceil_div(tiles_in(row), leading_tiles));
         // The six rows between them fetch the nine taps of the next pass.
         pass.upcoming = {next + row * tap,
                          next + (6 + row / 2) * tap + row % 2 * step * static_cast<std::uintptr_t>(pass.depth) / 2};
         pass.upcoming_step = step / turns;
-        for (unsigned turn = 0; turn < turns; ++turn, pass.skip(leading)) {
+        for (unsigned turn = 0; turn < turns; ++turn, pass.skip()) {
           if (turn > 0 || is_outer(row)) {
             multiply_row<1, keeping::nothing>(pass);
             continue;
@@ -14647,7 +14850,7 @@ class tile_block {
   }
 
   /// The leading tiles are multiplied as the weights are transformed, which hides the transform's loads and stores.
-  void multiply_as_blocks(const filter& weights, index_t leading) const {
+  void multiply_as_blocks(const filter& weights) const {
     for (index_t row = 0; row < patch_side; ++row) {
       for (index_t panel = 0; panel < weights.panels; ++panel) {
         row_pass pass = start_row(weights, panel, row);
@@ -14656,10 +14859,10 @@ class tile_block {
       }
       const row_pass first = start_row(weights, 0, row);
       for (index_t x = 0; x < patch_side; ++x) {
-        float* rest = first.sums + leading * sum_stride + x * strip_width;
-        multiply_block({.rows = tiles_in(row) - leading,
+        float* rest = first.sums + leading_tiles * sum_stride + x * strip_width;
+        multiply_block({.rows = tiles_in(row) - leading_tiles,
                         .columns = weights.panels * panel_width,
-                        .a = first.inputs + leading * input_stride + x * pass_channels,
+                        .a = first.inputs + leading_tiles * input_stride + x * pass_channels,
                         .a_stride = input_stride,
                         .depth = first.depth,
                         .b = weights_ + x * weight_stride,
@@ -14729,7 +14932,7 @@ inline bool suits_winograd(const convolution& job) {
   const index_t at_once = std::min(tiles, winograd::tile_block::most_tiles({job, 0}));
   // A tile costs as much as four pixels, and transforming a block's weights as much as two tiles.
   const index_t cost =
-      4 * (std::max(tiles, winograd::most_leading_tiles) + 2 * ceil_div(tiles, std::max<index_t>(at_once, 1)));
+      4 * (std::max(tiles, winograd::leading_tiles) + 2 * ceil_div(tiles, std::max<index_t>(at_once, 1)));
   return at_once > 0 && cost < job.out.batches * job.out.height * job.out.width;
 }
 

@@ -6,8 +6,8 @@
 //
 //   a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1
 //
-// The last two terms are summed once for each row and once for each column. With three outputs of five computed this
-// way, the adders and the multipliers are about equally busy.
+// The last two terms are summed once for each row and once for each column. With half of the outputs or a little more
+// computed this way, the adders and the multipliers are about equally busy.
 //
 // Adding an input to a weight keeps the digits of both only if they are of a size. So columns are scaled by powers
 // of two when lowering, and rows here. Rows for which even that would lose digits go to the ordinary tile.
@@ -87,7 +87,9 @@ class paired_rows {
   };
 
   /// A row with one pair adds in the registers of its inputs, and sixteen leave none to spare for a second.
-  static constexpr bool is_paired(int row, int column) { return (lanes == 16 ? (2 * row + column) % 5 : 1 - column) % 2 == 0; }
+  static constexpr bool is_paired(int row, int column) {
+    return (lanes == 16 ? (2 * row + column) % 5 : 1 - column) % 2 == 0;
+  }
 
   /// Calls `visit(k, count, elements)` along the rows of a tile. A short tile repeats its last row.
   template <class Visit>
@@ -161,8 +163,8 @@ class paired_rows {
           if (is_paired(r, v)) sums[r][v] = -header_->corrections[row + r] - vector::load(corrections + v * second);
         }
       }
-      accumulate(tile_at(row), reinterpret_cast<const float*>(weights_.at(0, column)), lanes == panel_width ? second * weights_.depth : lanes,
-                 upcoming, sums);
+      accumulate(tile_at(row), reinterpret_cast<const float*>(weights_.at(0, column)),
+                 lanes == panel_width ? second * weights_.depth : lanes, upcoming, sums);
       SHEAVE_UNROLL for (int v = 0; v < 2; ++v) {
         const index_t count = std::min(lanes, strip.columns - first - v * lanes);
         // A mask costs AVX-512 nothing, and the others much.

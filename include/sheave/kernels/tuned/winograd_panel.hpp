@@ -37,7 +37,8 @@ class staged_panel {
       for (index_t x = 0; x < 3 && starts_pair(row); ++x) {
         evaluate_pair(row, taps + x * stride, 3 * stride, lines + x * pass_floats, 3 * pass_floats);
       }
-      multiply_row(row, weights_at(row, taps, 3 * stride, lines, 3 * pass_floats), is_outer(row) ? stride : pass_floats);
+      multiply_row(row, weights_at(row, taps, 3 * stride, lines, 3 * pass_floats),
+                   is_outer(row) ? stride : pass_floats);
     }
   }
 
