@@ -124,7 +124,9 @@ constexpr std::int64_t smaller(std::int64_t a, std::int64_t b) { return a < b ? 
 constexpr std::int64_t larger(std::int64_t a, std::int64_t b) { return a < b ? b : a; }
 /// For a positive `b`.
 template <std::integral Size>
-constexpr Size floor_div(Size a, Size b) { return a / b - (a % b < 0 ? 1 : 0); }
+constexpr Size floor_div(Size a, Size b) {
+  return a / b - (a % b < 0 ? 1 : 0);
+}
 
 constexpr std::int64_t floor_div(std::int64_t a, std::int64_t b) { return floor_div<std::int64_t>(a, b); }
 
