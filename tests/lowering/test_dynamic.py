@@ -60,7 +60,9 @@ def test_a_range_from_zero(tmp_path):
         return scores.softmax(1) @ x + 1, (scores > 0).any(1) * 2.0, x.reshape(-1), x.sum(0), *counts
 
     calls = [(torch.randn(n, 3),) for n in (4, 1, 0, 9)]
-    program = check(tmp_path, model, *calls, backends=["portable", "cpu", "vulkan"], dynamic_shapes=shapes({0: Dim("n", max=9)}))
+    program = check(
+        tmp_path, model, *calls, backends=["portable", "cpu", "vulkan"], dynamic_shapes=shapes({0: Dim("n", max=9)})
+    )
     assert not [op for op in inspect(program)["portable_ops"] if "sum" in op]
 
 
