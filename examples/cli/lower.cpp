@@ -98,7 +98,7 @@ shared_bytes lower_in_memory(graph method, const lowering_options& options) {
 }
 
 shared_bytes load_program(const std::string& path, const lowering_options& options) {
-  const shared_bytes file = map_file(path);
+  shared_bytes file = map_file(path);
   const bool lowered = file.text().substr(std::min<std::size_t>(4, file.bytes.size()), 2) == "ET" ||
                        (path.ends_with(".pte") && !file.text().starts_with("PK"));
   if (lowered) return file;
