@@ -26820,24 +26820,48 @@ struct recurrent_layers {
   std::int64_t layers, directions;
   bool batch_first;
 
-  [[nodiscard]] std::vector<tensor_type> types(std::size_t states) const {
-    const std::int64_t passes = layers * directions;
+  [[nodiscard]] std::vector<tensor_type> types(std::size_t states, std::int64_t gates) const {
+    const std::int64_t passes = layers > 0 && layers <= std::ssize(weights) ? layers * directions : 0;
     require(input.rank() == 3 && initial.size() == states && passes > 0 && std::ssize(weights) % passes == 0 &&
                 std::ssize(weights) / passes / 2 == (has_biases ? 2 : 1),
             "the input, states and weights do not make ", layers, " recurrent layers");
+    require(input.size(batch_first ? 1 : 0) != 0, "the sequence is empty");
     std::vector<tensor_type> results{{input.element(), with_size(input.shape(), 2, directions * initial[0].size(-1))}};
     for (const value state : initial) {
       require(state.rank() == 3 && may_equal(state.size(0), passes) &&
                   may_equal(state.size(1), input.size(batch_first ? 0 : 1)),
               "a state of shape ", state.shape(), " does not fit the input ", input.shape());
+      require_dtype(state, input.element(), "a state");
       results.push_back(state.type());
     }
+    for (std::int64_t pass = 0; pass < passes; ++pass) check_weights(pass, gates);
     return results;
+  }
+
+  [[nodiscard]] std::span<const value> weights_of(std::int64_t pass) const {
+    const std::size_t each = weights.size() / static_cast<std::size_t>(layers * directions);
+    return std::span(weights).subspan(pass * each, each);
+  }
+
+  /// A backend that takes the op whole trusts these shapes.
+  void check_weights(std::int64_t pass, std::int64_t gates) const {
+    const sym_int hidden = initial.front().size(-1);
+    const sym_int cell = initial.back().size(-1);
+    const sym_int rows = gates * cell;
+    std::vector<sizes> shapes{{rows, pass < directions ? input.size(2) : directions * hidden}, {rows, hidden}};
+    if (has_biases) shapes.resize(4, sizes{rows});
+    if (initial.size() == 2 && hidden != cell) shapes.push_back({hidden, cell});
+    const std::span<const value> given = weights_of(pass);
+    require(given.size() == shapes.size(), "a layer has ", given.size(), " weights, and its states need ",
+            shapes.size());
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      require(may_equal(given[i].shape(), shapes[i]), "a weight of shape ", given[i].shape(), " should be ", shapes[i]);
+      require_dtype(given[i], input.element(), "a weight");
+    }
   }
 
   [[nodiscard]] values run(recurrent_emitter b) const {
     value sequence = batch_first ? permuted(b, input, {1, 0, 2}) : input;
-    const std::size_t per_pass = weights.size() / static_cast<std::size_t>(layers * directions);
     const auto joined_along = [&](const values& parts, std::int64_t dim) {
       return parts.size() == 1 ? parts[0] : b(cat{parts, dim});
     };
@@ -26847,8 +26871,7 @@ struct recurrent_layers {
       for (std::int64_t pass = layer * directions; pass < (layer + 1) * directions; ++pass) {
         values state;
         for (const value all : initial) state.push_back(narrowed(b, all, 0, pass, 1));
-        const recurrent_pass one{step, std::span(weights).subspan(pass * per_pass, per_pass), has_biases,
-                                 !outputs.empty()};
+        const recurrent_pass one{step, weights_of(pass), has_biases, !outputs.empty()};
         outputs.push_back(one.run(b, sequence, state));
         for (std::size_t i = 0; i < state.size(); ++i) last_states[i].push_back(state[i]);
       }
@@ -26869,7 +26892,7 @@ std::array<T, Count> as_tuple(const std::vector<T>& list) {
 
 }  // namespace detail
 
-template <fixed_string Name, detail::recurrence Step, std::size_t States = 1>
+template <fixed_string Name, detail::recurrence Step, std::int64_t Gates = 1, std::size_t States = 1>
 struct recurrent {
   static constexpr std::string_view name = joined<"aten.", Name, ".input">;
 
@@ -26886,7 +26909,7 @@ struct recurrent {
 
   [[nodiscard]] std::array<tensor_type, States + 1> infer() const {
     require(!train || dropout == 0 || num_layers == 1, "dropout is for training: export the model in eval mode");
-    return detail::as_tuple<States + 1>(layers().types(States));
+    return detail::as_tuple<States + 1>(layers().types(States, Gates));
   }
   [[nodiscard]] std::array<value, States + 1> decompose(detail::recurrent_emitter b) const {
     return detail::as_tuple<States + 1>(layers().run(b));
@@ -26898,8 +26921,8 @@ struct recurrent {
   }
 };
 
-using lstm = recurrent<"lstm", detail::lstm_step, 2>;
-using gru = recurrent<"gru", detail::gru_step>;
+using lstm = recurrent<"lstm", detail::lstm_step, 4, 2>;
+using gru = recurrent<"gru", detail::gru_step, 3>;
 using rnn_tanh = recurrent<"rnn_tanh", detail::plain_step<tanh>>;
 using rnn_relu = recurrent<"rnn_relu", detail::plain_step<relu>>;
 

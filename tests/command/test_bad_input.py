@@ -157,6 +157,19 @@ def test_unknown_ops_are_listed_together_with_their_lines(tmp_path):
     assert "return torch.linalg.svdvals(first(x))" in message
 
 
+@pytest.mark.parametrize("backend", ["cpu", "portable"])
+@pytest.mark.parametrize(("place", "other"), [(0, 2), (1, 0), (2, 1), (4, 0)])
+def test_recurrent_weights_of_the_wrong_shape(tmp_path, backend, place, other):
+    def misplace(content):
+        [node] = (each for each in content["graph_module"]["graph"]["nodes"] if "lstm" in each["target"])
+        weights = node["inputs"][2]["arg"]["as_tensors"]
+        weights[place] = weights[other]
+
+    model = export(nn.LSTM(3, 5, num_layers=2), (torch.randn(4, 1, 3),), tmp_path / "model.pt2")
+    source = rezipped(tmp_path / "m.pt2", edit_json("model.json", misplace), source=model)
+    assert "a weight of shape" in refused_lowering(tmp_path, source, "--backends", backend)
+
+
 def test_a_recorded_shape_that_disagrees(tmp_path):
     def stretch(content):
         graph = content["graph_module"]["graph"]
