@@ -41,7 +41,8 @@ def test_a_page_that_is_one_program(tmp_path, page, compiler, libraries):
 
 
 def test_the_samples_for_a_host():
-    pages = ["README.md", "docs/vulkan.md", "docs/executorch.md"]
+    tested_apart = {"api.md", "extending.md", "embedding.md"}
+    pages = [page for page in PAGES if page.name not in tested_apart]
     fragments = [each for page in pages for each in blocks(page)] + [blocks("docs/embedding.md")[2]]
     check_syntax("using namespace sheave;", fragments, ROOT / "include")
 
