@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "sheave/divergence.hpp"
 #include "sheave/formats/pte/summary.hpp"
 
@@ -72,8 +74,10 @@ void verify(const run_options& options, double tolerance) {
   const std::string_view caveat =
       options.inputs.empty() ? "\nAny inputs were made up: noise for floats, and zeros for the rest." : "";
   if (found) {
-    refuse("in call ", found->call, " the backends part from the portable kernels by ",
-           formatted("%.3g", found->relative_error), " of the largest value, first at\n  ", found->node, "\n  ",
+    const std::string amount =
+        std::isfinite(found->relative_error) ? formatted(" by %.3g of the largest value", found->relative_error) : "";
+    refuse("in call ", found->call, " the backends part from the portable kernels", amount, ", first at\n  ",
+           found->node, "\n  ",
            found->only_when_fused ? "It is right alone, and differs when fused with what reads it. In an output, " : "",
            found->example, caveat);
   }

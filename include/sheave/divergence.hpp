@@ -73,7 +73,7 @@ inline difference compare_tensors(const host_tensor& got, const host_tensor& wan
     return {infinity, detail::describe_element<std::int64_t>(a, b, static_cast<std::size_t>(wrong - x.begin()))};
   }
   double largest = 0;
-  double scale = std::numeric_limits<double>::min();
+  double scale = 0;
   std::size_t worst = 0;
   for (std::size_t i = 0; i < b.data.as<double>().size(); ++i) {
     const double x = a.data.as<double>()[i];
@@ -84,7 +84,7 @@ inline difference compare_tensors(const host_tensor& got, const host_tensor& wan
     if (apart > largest) largest = apart, worst = i;
   }
   if (largest == 0) return {};
-  return {largest / scale, detail::describe_element<double>(a, b, worst)};
+  return {scale > 0 ? largest / scale : infinity, detail::describe_element<double>(a, b, worst)};
 }
 
 namespace detail {

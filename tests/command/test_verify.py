@@ -60,3 +60,9 @@ def test_a_difference_is_found_in_the_call_that_has_it(tmp_path):
     assert message.startswith("sheave: in call 1 ")
     assert line_of(Cancels(), "return absorbed - 2048") in message
     assert "element [1] is 0.5 instead of 0.0" in message
+
+
+def test_a_difference_from_zeros_has_no_ratio(tmp_path):
+    call = (torch.tensor([0.5, 0.25]).half(),)
+    message = refusal("verify", export(Cancels(), call, tmp_path / "m.pt2"), *save_inputs(tmp_path, call))
+    assert "from the portable kernels, first at" in message
