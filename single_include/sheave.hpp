@@ -10223,7 +10223,8 @@ void keep_least(const runtime::tensor& self, run line, strided_slots slots, inde
         stack[next] = entry(x[i], done + i);
         next += less(stack[next], bound) ? 1 : 0;
       }
-      if ((size = next) == capacity) make_room();
+      size = next;
+      if (size == capacity) make_room();
     }
   });
   sort_part(held, size == 0 ? capacity : size, 0, wanted, less);
@@ -12362,7 +12363,7 @@ class paired_rows {
 
   /// A row with one pair adds in the registers of its inputs, and sixteen leave none to spare for a second.
   static constexpr bool is_paired(int row, int column) {
-    return (lanes == 16 ? (2 * row + column) % 5 : 1 - column) % 2 == 0;
+    return lanes == 16 ? (2 * row + column) % 5 % 2 == 0 : column == 1;
   }
 
   /// Calls `visit(k, count, elements)` along the rows of a tile. A short tile repeats its last row.
@@ -34383,7 +34384,7 @@ inline difference compare_tensors(const host_tensor& got, const host_tensor& wan
     return {infinity, detail::describe_element<std::int64_t>(a, b, static_cast<std::size_t>(wrong - x.begin()))};
   }
   double largest = 0;
-  double scale = std::numeric_limits<double>::min();
+  double scale = 0;
   std::size_t worst = 0;
   for (std::size_t i = 0; i < b.data.as<double>().size(); ++i) {
     const double x = a.data.as<double>()[i];
@@ -34394,7 +34395,7 @@ inline difference compare_tensors(const host_tensor& got, const host_tensor& wan
     if (apart > largest) largest = apart, worst = i;
   }
   if (largest == 0) return {};
-  return {largest / scale, detail::describe_element<double>(a, b, worst)};
+  return {scale > 0 ? largest / scale : infinity, detail::describe_element<double>(a, b, worst)};
 }
 
 namespace detail {

@@ -10222,7 +10222,8 @@ void keep_least(const runtime::tensor& self, run line, strided_slots slots, inde
         stack[next] = entry(x[i], done + i);
         next += less(stack[next], bound) ? 1 : 0;
       }
-      if ((size = next) == capacity) make_room();
+      size = next;
+      if (size == capacity) make_room();
     }
   });
   sort_part(held, size == 0 ? capacity : size, 0, wanted, less);
@@ -12361,7 +12362,7 @@ class paired_rows {
 
   /// A row with one pair adds in the registers of its inputs, and sixteen leave none to spare for a second.
   static constexpr bool is_paired(int row, int column) {
-    return (lanes == 16 ? (2 * row + column) % 5 : 1 - column) % 2 == 0;
+    return lanes == 16 ? (2 * row + column) % 5 % 2 == 0 : column == 1;
   }
 
   /// Calls `visit(k, count, elements)` along the rows of a tile. A short tile repeats its last row.

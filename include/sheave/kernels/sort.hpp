@@ -151,7 +151,8 @@ void keep_least(const runtime::tensor& self, run line, strided_slots slots, inde
         stack[next] = entry(x[i], done + i);
         next += less(stack[next], bound) ? 1 : 0;
       }
-      if ((size = next) == capacity) make_room();
+      size = next;
+      if (size == capacity) make_room();
     }
   });
   sort_part(held, size == 0 ? capacity : size, 0, wanted, less);

@@ -88,7 +88,7 @@ class paired_rows {
 
   /// A row with one pair adds in the registers of its inputs, and sixteen leave none to spare for a second.
   static constexpr bool is_paired(int row, int column) {
-    return (lanes == 16 ? (2 * row + column) % 5 : 1 - column) % 2 == 0;
+    return lanes == 16 ? (2 * row + column) % 5 % 2 == 0 : column == 1;
   }
 
   /// Calls `visit(k, count, elements)` along the rows of a tile. A short tile repeats its last row.
