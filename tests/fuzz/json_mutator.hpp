@@ -101,7 +101,7 @@ class json_mutator {
     const std::size_t strides_start = sizes.start + sizes.text.size() + std::string_view(",\"strides\":").size();
     return edited([&](const part& each) -> std::optional<std::string> {
       if (each.is_item || (each.key != "sizes" && each.key != "strides") || !each.text.starts_with('[') ||
-          !(everywhere || each.start == sizes.start || each.start == strides_start))
+          (!everywhere && each.start != sizes.start && each.start != strides_start))
         return {};
       std::vector<std::string> items(rank, size);
       for (std::string& item : items) item = each.text.find("Symbol") != std::string_view::npos ? new_symbol() : item;

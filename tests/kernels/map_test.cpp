@@ -103,7 +103,7 @@ TEST_CASE_TEMPLATE("sorts order patterned lines, whether or not they fit on the 
     for (index_t i = 0; i < length; ++i) x.elements[i] = std::abs(i % period - period / 2) << (period % 3 * 20);
     std::vector<std::int64_t> wanted(length);
     std::iota(wanted.begin(), wanted.end(), 0);
-    std::ranges::stable_sort(wanted, {}, [&x](std::int64_t i) { return x.elements[i]; });
+    std::ranges::sort(wanted, {}, [&x](std::int64_t i) { return std::pair(x.elements[i], i); });
     for (const index_t k : {5000, 3000, 1024, 33, 1}) {
       owned<std::int64_t> values{{k}};
       owned<std::int64_t> positions{{k}};
