@@ -17,6 +17,10 @@ foreach(source IN LISTS sources)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+if(SHEAVE_SANITIZE)
+  target_compile_definitions(runtime_test PRIVATE SHEAVE_SANITIZED)
+endif()
+
 # Driven from Python, which has PyTorch's answers.
 add_executable(preserve_sets partition/preserve_sets.cpp)
 target_link_libraries(preserve_sets PRIVATE sheave_cli_parts sheave_warnings)

@@ -62,12 +62,20 @@ struct counting_executor {
 
 }  // namespace
 
+#ifdef SHEAVE_SANITIZED
+// A sanitizer owns the allocator, and calls this hook.
+extern "C" void __sanitizer_malloc_hook(const volatile void* /*memory*/, std::size_t /*size*/) { ++allocations; }
+/// Its stand-ins for stack frames grow as calls are made, so the process's size says nothing.
+constexpr bool measures_memory = false;
+#else
 void* operator new(std::size_t size) {
   ++allocations;
   return std::malloc(size);
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
+constexpr bool measures_memory = true;
+#endif
 
 TEST_CASE("100,000 calls allocate nothing, and touch no more memory") {
   const host machine;
@@ -78,9 +86,10 @@ TEST_CASE("100,000 calls allocate nothing, and touch no more memory") {
     model({inputs[1]});
     const long resident = peak_resident_kib();
     const std::size_t before = allocations;
+    REQUIRE(before > 0);
     for (std::size_t call = 0; call < 100'000; ++call) model({inputs[call % 2]});
     CHECK(allocations == before);
-    CHECK(peak_resident_kib() - resident < 1024);
+    if constexpr (measures_memory) CHECK(peak_resident_kib() - resident < 1024);
   }
 }
 
