@@ -123,3 +123,13 @@ def test_a_foreign_blob_is_named(tmp_path, small_program):
     program, inputs = small_program
     (tmp_path / "foreign.pte").write_bytes(program.read_bytes().replace(b"SHCP", b"SHXX"))
     assert "CPU delegate's blob is damaged" in refusal("run", tmp_path / "foreign.pte", *inputs)
+
+
+@pytest.mark.parametrize("side", [2, 3])
+def test_patches_whose_innermost_dimensions_are_short(tmp_path, side):
+    def model(self, image):
+        patches = image.reshape(20 * 11, side, 11, side).transpose(1, 2).reshape(20, 121, side * side).transpose(0, 2)
+        patches = patches + self.mix(patches)
+        return patches, patches.transpose(0, 2).reshape(20 * 11, 11, side, side).transpose(1, 2).reshape(image.shape)
+
+    check_cpu(tmp_path, Function(model, mix=nn.Linear(20, 20)), (randn(20, 11 * side, 11 * side),))

@@ -147,7 +147,10 @@ class loop_nest {
       }
     }
     // Rows too short to fill a register are better written one element at a time.
-    if (axes_[0].size <= 4 && axes_[1].size > 8) {
+    const auto end = axes_.begin() + static_cast<std::ptrdiff_t>(rank_);
+    const auto longer = std::find_if(axes_.begin() + 1, end, [](const loop_axis& axis) { return axis.size > 8; });
+    if (axes_[0].size <= 4 && longer != end) {
+      std::rotate(axes_.begin() + 1, longer, longer + 1);
       const std::ptrdiff_t moved = rank_ > 2 && axes_[2].size > axes_[0].size ? 3 : 2;
       std::rotate(axes_.begin(), axes_.begin() + 1, axes_.begin() + moved);
       transposes = false;

@@ -56,13 +56,17 @@ class builder : public schedule {
           })});
   }
 
-  /// The result is laid out like the operand that would cost the most to read in another order.
+  /// The result is laid out like the operand that would cost the most to read in another order, unless its
+  /// rows are too short for a register.
   place compute(const sizes& shape, const term& formula) {
+    const auto merit = [this](const place& x) {
+      const bool has_short_rows = x.rank() > 0 && (x.shape()[order_of(x).back()] <= 4).always();
+      return std::pair(!has_short_rows, buffer_of(x).kind == buffer_kind::scratch);
+    };
     std::optional<place> model;
     for (const place& operand : reads_of(formula)) {
-      const bool better =
-          !model || (buffer_of(*model).kind != buffer_kind::scratch && buffer_of(operand).kind == buffer_kind::scratch);
-      if (const place full = operand.broadcast_to(shape); better && !full.is_broadcast()) model = full;
+      const place full = operand.broadcast_to(shape);
+      if (!full.is_broadcast() && (!model || merit(full) > merit(*model))) model = full;
     }
     return compute(shape, formula, model ? order_of(*model) : identity_order(std::ssize(shape)));
   }
